@@ -1,0 +1,1 @@
+"""The service: command line, settings, receiving, rules, jobs, sending and records."""

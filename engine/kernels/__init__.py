@@ -1,0 +1,1 @@
+"""Kernel names, targets, and the choice of a conversion."""
