@@ -25,6 +25,7 @@ class KernelPath(BaseModel):
     middle: str | None = None
     middle_position: float = Field(default=0.5, gt=0, lt=1)
     grade: Literal["paired", "unpaired"] = "paired"  # the data that the kernel curves came from
+    spacing_mm: tuple[float, float] | None = None  # the finest and coarsest pixels in training
 
     @property
     def positions(self) -> dict[str, float]:

@@ -1,0 +1,98 @@
+"""The two-stage generator G(x; Fe(alpha), Fd(beta)) of the paper's eq. 10, from HU to HU."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from engine.models.info import KernelPath
+from engine.networks.architecture import Architecture
+from engine.networks.codes import Code, CodeGenerator
+from engine.networks.route import Route
+from engine.networks.spectral import SpectralStage, apply_response, spectral_response
+from engine.networks.unet import PolyphaseUNet
+
+FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # where scanners clip
+LEVEL_HU, DETAIL_HU = 512.0, 64.0  # one unit of the U-Net's image input, and of its changes
+# The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
+TRUSTED_FACTOR, UNTRUSTED_FACTOR = 1.25, 1.75
+
+
+class Tuning(NamedTuple):
+    """All that follows from a route and an image size; a series needs it once."""
+
+    change: Tensor | None  # the spectral gain minus one, (N, 1, H', W')
+    codes: list[Code]
+    residual_hu: Tensor  # one unit of the U-Net's output, (N, 1, 1, 1)
+
+
+class Generator(nn.Module):
+    learned_spacing: Tensor
+
+    def __init__(self, architecture: Architecture, paths: Sequence[KernelPath]) -> None:
+        super().__init__()
+        self.architecture, self.paths = architecture, tuple(paths)
+        self.spectral = SpectralStage(paths) if architecture.spectral else None
+        self.unet = PolyphaseUNet(architecture, inputs=3 if architecture.spectral else 1)
+        source, target = self.unet.source_sites, self.unet.target_sites
+        anchored = architecture.statistics == "instance"
+        self.source_codes = (
+            CodeGenerator(source, len(paths), anchored=anchored) if architecture.split else None
+        )
+        self.target_codes = CodeGenerator(
+            target if architecture.split else source + target, len(paths), anchored=anchored
+        )
+        spacing = torch.tensor([path.spacing_mm or (0.0, math.inf) for path in paths])
+        self.register_buffer("learned_spacing", spacing, persistent=False)
+
+    def tune(self, route: Route, shape: Sequence[int]) -> Tuning:
+        codes = self.target_codes(route.path, route.beta)
+        if self.source_codes is not None:
+            codes = self.source_codes(route.path, route.alpha) + codes
+        if self.spectral is None:
+            return Tuning(None, codes, torch.full_like(route.beta, DETAIL_HU).view(-1, 1, 1, 1))
+        change = spectral_response(self.spectral.curves(route) - 1, route.spacing_mm, shape)
+        residual_hu = DETAIL_HU * (route.beta - route.alpha).abs() * self._trust(route)
+        return Tuning(change, codes, residual_hu.view(-1, 1, 1, 1))
+
+    def _trust(self, route: Route) -> Tensor:
+        """1 at pixel sizes like those in training, falling to 0, the spectral stage alone, far from them."""
+        finest, coarsest = self.learned_spacing[route.path].unbind(1)
+        factor = torch.maximum(finest / route.spacing_mm.amin(1), route.spacing_mm.amax(1) / coarsest)
+        return ((UNTRUSTED_FACTOR - factor) / (UNTRUSTED_FACTOR - TRUSTED_FACTOR)).clamp(0, 1)
+
+    def forward(
+        self, hu: Tensor, tuning: Tuning, padding: Tensor | None = None, *, bfloat16: bool = False
+    ) -> Tensor:
+        """Convert float32 images (N, 1, H, W) whose ``padding``, 1 or 0, is already filled.
+
+        Only the U-Net ever runs in bfloat16; the image itself passes by it in float32.
+        """
+        height, width = hu.shape[-2:]
+        level = (hu.clamp(FLOOR_HU, CEILING_HU) - FLOOR_HU) / LEVEL_HU
+        features = level
+        if tuning.change is not None:
+            change = apply_response(hu, tuning.change)
+            marks = (FLOOR_HU + 1 - hu.detach()).clamp_(0, 1)  # 1 where clipped, -1 in padding
+            if padding is not None:
+                marks.sub_(padding * (marks + 1))
+            # Bounded inputs keep metal, far brighter than anything in training, from driving the U-Net.
+            features = torch.cat([level, (change / DETAIL_HU).clamp(-32, 32), marks], dim=1)
+            hu = hu + change
+        stride = self.architecture.stride
+        # Instance statistics need more than one pixel at the coarsest scale.
+        rows, columns = (max(-side % stride, 2 * stride - side) for side in (height, width))
+        if rows or columns:
+            features = functional.pad(features, (0, columns, 0, rows), mode="replicate")
+        with torch.autocast(hu.device.type, torch.bfloat16, enabled=bfloat16):
+            residual = self.unet(features.contiguous(memory_format=torch.channels_last), tuning.codes)
+        return torch.addcmul(hu, residual[..., :height, :width], tuning.residual_hu)
+
+    def convert(self, hu: Tensor, route: Route, padding: Tensor | None = None) -> Tensor:
+        """Tune and run in one step, in mixed precision on a GPU: the form that training uses."""
+        mixed = hu.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        output: Tensor = self(hu, self.tune(route, hu.shape[-2:]), padding, bfloat16=mixed)
+        return output

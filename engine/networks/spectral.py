@@ -1,0 +1,83 @@
+"""The spectral stage: a change of kernel as a radial frequency gain, in line pairs per centimetre."""
+
+from collections.abc import Sequence
+
+import torch
+from scipy.fft import next_fast_len
+from torch import Tensor, nn
+from torch.nn import functional
+
+from engine.models.info import KernelPath
+from engine.networks.route import Route
+
+KNOT_LP_CM = 0.2  # a curve is stored at multiples of this, and keeps its last value beyond them
+KNOTS = 128
+MARGIN = 16  # mirrored pixels, at least, that keep one edge of the image from wrapping onto the other
+SOFTEN, SHARPEN = 0, 1
+
+
+def radial_frequency(rows: Tensor, columns: Tensor, spacing_mm: Tensor) -> Tensor:
+    """From cycles per pixel along each axis, (H,) and (W,), and spacing (N, 2), to lp/cm (N, H, W)."""
+    per_cm = 10 / spacing_mm
+    return torch.hypot(rows[:, None] * per_cm[:, 0, None, None], columns * per_cm[:, 1, None, None])
+
+
+def knot_weights(lp_cm: Tensor) -> tuple[Tensor, Tensor]:
+    """The knot below each frequency, and the share that the next knot has in its value."""
+    position = (lp_cm / KNOT_LP_CM).clamp(max=KNOTS - 1)
+    below = position.long().clamp(max=KNOTS - 2)
+    share = position - below
+    return below, torch.where(below == 0, share.square(), share)  # curves are flat at zero frequency
+
+
+def spectral_response(curves: Tensor, spacing_mm: Tensor, shape: Sequence[int]) -> Tensor:
+    """Spread curves (N, KNOTS) over the Fourier plane that `apply_response` uses for images of ``shape``."""
+    height, width = (_padded(side) for side in shape)
+    rows = torch.fft.fftfreq(height, device=curves.device)
+    columns = torch.fft.rfftfreq(width, device=curves.device)
+    below, share = knot_weights(radial_frequency(rows, columns, spacing_mm))
+    index = below.flatten(1)
+    response = torch.lerp(curves.gather(1, index), curves.gather(1, index + 1), share.flatten(1))
+    return response.view_as(share)[:, None]
+
+
+def apply_response(images: Tensor, response: Tensor) -> Tensor:
+    """Filter images (N, 1, H, W)."""
+    height, width = images.shape[-2:]
+    rows, columns = _padded(height) - height, _padded(width) - width
+    top, left = rows // 2, columns // 2
+    mode = "reflect" if rows - top < height and columns - left < width else "replicate"
+    padded = functional.pad(images, (left, columns - left, top, rows - top), mode=mode)
+    filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded) * response, s=padded.shape[-2:])
+    return filtered[..., top : top + height, left : left + width]
+
+
+def _padded(side: int) -> int:
+    return next_fast_len(side + 2 * MARGIN, real=True)
+
+
+class SpectralStage(nn.Module):
+    """Gain curves for each path, leg and direction.
+
+    A path has two legs, from sharp to its middle and from there to soft; one with no middle kernel uses the
+    first alone. Sharpening has curves of its own, since inverting the softening gain would amplify rounding
+    noise where the soft kernel left no signal. The log gain grows in proportion to the distance travelled, so
+    it changes evenly with beta and is exactly zero from a kernel to itself.
+    """
+
+    stops: Tensor
+
+    def __init__(self, paths: Sequence[KernelPath]) -> None:
+        super().__init__()
+        self.log_gain = nn.Parameter(torch.zeros(len(paths), 2, 2, KNOTS - 1))  # the gain at zero is 1
+        stops = [[0, path.middle_position, 1] if path.middle else [0, 1, 2] for path in paths]
+        self.register_buffer("stops", torch.tensor(stops, dtype=torch.float32), persistent=False)
+
+    def curves(self, route: Route) -> Tensor:
+        """The gain at each knot, (N, KNOTS)."""
+        stops = self.stops[route.path]
+        start, length = stops[:, :-1], stops.diff()  # (N, leg)
+        source, target = (((at[:, None] - start) / length).clamp(0, 1) for at in (route.alpha, route.beta))
+        travelled = torch.stack([target - source, source - target], dim=-1).relu()  # (N, leg, direction)
+        log_gain = (travelled[..., None] * self.log_gain[route.path]).sum(dim=(1, 2))
+        return functional.pad(log_gain, (1, 0)).exp()
