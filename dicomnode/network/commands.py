@@ -1,0 +1,89 @@
+"""The command sets of C-ECHO and C-STORE (PS3.7 section 9.3), always in Implicit VR Little Endian.
+
+They are packed directly: by way of pydicom datasets, they cost more than moving the image does.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+from dicomnode.network.errors import ProtocolError
+
+STORE = 0x0001
+ECHO = 0x0030
+RESPONSE = 0x8000
+
+_ELEMENT = struct.Struct("<HHI")  # group, element, length
+_NO_DATASET = 0x0101
+_SOP_CLASS, _FIELD, _MESSAGE_ID, _ANSWERED_ID, _PRIORITY = 0x0002, 0x0100, 0x0110, 0x0120, 0x0700
+_DATASET_TYPE, _STATUS, _COMMENT, _SOP_INSTANCE = 0x0800, 0x0900, 0x0902, 0x1000
+
+
+def encode_text(text: str, padding: bytes = b"\0") -> bytes:
+    """Encode a UID or a short text to an even length. Latin-1 returns whatever bytes a peer had sent."""
+    return text.encode("latin-1") + padding * (len(text) % 2)
+
+
+def decode_text(value: bytes) -> str:
+    return value.decode("latin-1").strip("\0 ")
+
+
+@dataclass(frozen=True)
+class Command:
+    field: int
+    message_id: int  # in a response, that of the request
+    sop_class_uid: str
+    sop_instance_uid: str = ""
+    has_dataset: bool = False
+    status: int | None = None
+    comment: str = ""
+
+    def response(self, status: int, comment: str = "") -> "Command":
+        return Command(
+            self.field | RESPONSE,
+            self.message_id,
+            self.sop_class_uid,
+            self.sop_instance_uid,
+            status=status,
+            comment=comment,
+        )
+
+    def encode(self) -> bytes:
+        numbers = {
+            _FIELD: self.field,
+            _ANSWERED_ID if self.field & RESPONSE else _MESSAGE_ID: self.message_id,
+            _PRIORITY: 0 if self.field == STORE else None,
+            _DATASET_TYPE: 1 if self.has_dataset else _NO_DATASET,
+            _STATUS: self.status,
+        }
+        values = {tag: number.to_bytes(2, "little") for tag, number in numbers.items() if number is not None}
+        values[_SOP_CLASS] = encode_text(self.sop_class_uid)
+        values[_SOP_INSTANCE] = encode_text(self.sop_instance_uid)
+        values[_COMMENT] = encode_text(self.comment[:64], b" ")
+        body = b"".join(
+            _ELEMENT.pack(0, tag, len(value)) + value for tag, value in sorted(values.items()) if value
+        )
+        return _ELEMENT.pack(0, 0, 4) + len(body).to_bytes(4, "little") + body
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> Self:
+        values, offset = {}, 0
+        while offset + _ELEMENT.size <= len(encoded):
+            group, tag, length = _ELEMENT.unpack_from(encoded, offset)
+            offset += _ELEMENT.size + length
+            if group == 0:
+                values[tag] = encoded[offset - length : offset]
+        numbers = {tag: int.from_bytes(value, "little") for tag, value in values.items() if len(value) == 2}
+        field = numbers.get(_FIELD, 0)
+        message_id = numbers.get(_ANSWERED_ID if field & RESPONSE else _MESSAGE_ID)
+        if offset != len(encoded) or not field or message_id is None or _DATASET_TYPE not in numbers:
+            raise ProtocolError("found a command that is cut short, or lacks its type or its message ID")
+        return cls(
+            field,
+            message_id,
+            decode_text(values.get(_SOP_CLASS, b"")),
+            decode_text(values.get(_SOP_INSTANCE, b"")),
+            numbers[_DATASET_TYPE] != _NO_DATASET,
+            numbers.get(_STATUS),
+            decode_text(values.get(_COMMENT, b"")[:256]),
+        )

@@ -1,0 +1,221 @@
+"""Agreeing on an association, from either end (PS3.8 sections 9.3.2 to 9.3.4)."""
+
+import struct
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+from typing import TypeVar
+
+from pydicom import uid
+from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ
+from pynetdicom.pdu_items import PresentationContextItemAC, PresentationContextItemRQ
+from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationVersionNameNotification
+from pynetdicom.presentation import PresentationContext, build_context
+
+from dicomnode.network import pdu
+from dicomnode.network.commands import decode_text
+from dicomnode.network.errors import NetworkError, ProtocolError
+from dicomnode.network.link import Link
+from dicomnode.network.part10 import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
+
+Item = TypeVar("Item", PresentationContextItemRQ, PresentationContextItemAC)
+Context = tuple[str, str]  # a SOP class and a transfer syntax
+
+VERIFICATION = "1.2.840.10008.1.1"
+MAX_CONTEXTS = 128
+FIXED_FIELDS = struct.Struct(">H2x16s16s32x")  # protocol version, called and calling AE titles
+
+_APPLICATION_CONTEXT = uid.UID("1.2.840.10008.3.1.1.1")
+_ITEM = struct.Struct(">BxH")  # type, length of the rest
+_PROPOSED, _ANSWERED, _USER_INFORMATION, _MAX_LENGTH = 0x20, 0x21, 0x50, 0x51
+_ACCEPTED, _CLASS_NOT_SUPPORTED, _SYNTAX_NOT_SUPPORTED = 0, 3, 4
+_UNCOMPRESSED = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+)  # best first
+_LOSSLESS = {
+    *_UNCOMPRESSED,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.RLELossless,
+    uid.JPEGLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+}
+
+
+class Rejection(Enum):
+    """Result, source and reason (PS3.8 table 9-21)."""
+
+    CALLING_AE = (1, 1, 3)
+    CALLED_AE = (1, 1, 7)
+    TRY_LATER = (2, 1, 1)
+    TOO_MANY = (2, 3, 2)
+
+    def encode(self) -> bytes:
+        return pdu.HEADER.pack(pdu.Kind.ASSOCIATE_RJ, 4) + bytes((0, *self.value))
+
+
+class Rejected(Exception):
+    """A request that the node turns down. The message is for the administrator, not for the peer."""
+
+    def __init__(self, rejection: Rejection, reason: str) -> None:
+        super().__init__(reason)
+        self.rejection = rejection
+
+
+@dataclass(frozen=True)
+class Agreement:
+    contexts: Mapping[int, Context]  # the accepted ones, by ID
+    peer_max_pdu: int
+
+
+def is_storage(sop_class: uid.UID) -> bool:
+    """Private and unknown classes count as storage, so that a new kind of object jams no sender's queue."""
+    if not sop_class.keyword:
+        return bool(sop_class)
+    return "Storage" in sop_class.keyword and not sop_class.keyword.startswith("StorageCommitment")
+
+
+def choose_syntax(offered: Sequence[str]) -> str:
+    """Take the first lossless syntax, which is how the sender holds the object as a rule.
+
+    Among uncompressed ones a change costs the sender nothing, and explicit VRs keep private tags readable.
+    """
+    lossless = [syntax for syntax in offered if syntax in _LOSSLESS]
+    if lossless and lossless[0] in _UNCOMPRESSED:
+        return next(syntax for syntax in _UNCOMPRESSED if syntax in lossless)
+    return (lossless or [syntax for syntax in offered if syntax == uid.JPEG2000MCLossless] or offered)[0]
+
+
+def read_titles(fixed_fields: bytes) -> tuple[str, str]:
+    """Return the called and the calling AE title. Some devices pad them with zeros instead of spaces."""
+    _, called, calling = FIXED_FIELDS.unpack(fixed_fields)
+    return decode_text(called.partition(b"\0")[0]), decode_text(calling.partition(b"\0")[0])
+
+
+def accept(fixed_fields: bytes, items: bytes, max_pdu: int) -> tuple[Agreement, bytes]:
+    """Answer a request with an A-ASSOCIATE-AC PDU.
+
+    Role selection, asynchronous windows, user identity and extended negotiation go unanswered, which means
+    the default for each (PS3.7 section D.3.3).
+    """
+    proposals, peer_max_pdu = _split(items, _PROPOSED)
+    if len(proposals) > MAX_CONTEXTS:
+        raise ProtocolError(f"found {len(proposals)} presentation contexts, and DICOM allows {MAX_CONTEXTS}")
+    contexts, answer = _answer(proposals, max_pdu)
+    body = b"\x00\x01" + fixed_fields[2:] + answer
+    return Agreement(contexts, peer_max_pdu), pdu.HEADER.pack(pdu.Kind.ASSOCIATE_AC, len(body)) + body
+
+
+def request(link: Link, called: str, calling: str, wanted: Collection[Context], max_pdu: int) -> Agreement:
+    """Propose each class and syntax as a context of its own, so that the peer answers for each."""
+    proposed = {2 * index + 1: context for index, context in enumerate(wanted)}
+    primitive = _primitive(max_pdu)
+    primitive.called_ae_title, primitive.calling_ae_title = called, calling
+    primitive.presentation_context_definition_list = [_context(key, *one) for key, one in proposed.items()]
+    link.write(A_ASSOCIATE_RQ(primitive).encode())
+
+    kind, length = pdu.read_header(
+        link, pdu.MAX_ASSOCIATE_LENGTH, pdu.Kind.ASSOCIATE_AC, pdu.Kind.ASSOCIATE_RJ
+    )
+    body = link.read(length)
+    if kind is pdu.Kind.ASSOCIATE_RJ:
+        raise NetworkError(
+            f"it rejected the association from {calling} ({_rejection_reason(body)}); check both AE titles, "
+            "and that it lists this node as a sender"
+        )
+    answers, peer_max_pdu = _split(body[FIXED_FIELDS.size :], _ANSWERED)
+    accepted = {}
+    for encoded in answers:
+        answer = _decode(PresentationContextItemAC(), encoded)
+        key = answer.context_id
+        if key in proposed and answer.result == _ACCEPTED and answer.transfer_syntax == proposed[key][1]:
+            accepted[key] = proposed[key]
+    return Agreement(accepted, peer_max_pdu)
+
+
+@lru_cache(maxsize=16)
+def _answer(proposals: tuple[bytes, ...], max_pdu: int) -> tuple[Mapping[int, Context], bytes]:
+    """A sender proposes the same every time, and some open an association for each image: hence the cache."""
+    primitive, accepted = _primitive(max_pdu), {}
+    for encoded in proposals:
+        proposal = _decode(PresentationContextItemRQ(), encoded)
+        key, sop_class = proposal.context_id or 0, proposal.abstract_syntax or uid.UID("")
+        if key % 2 == 0:
+            raise ProtocolError(f"found presentation context ID {key}, expected an odd number")
+        offered = [syntax for syntax in proposal.transfer_syntax if syntax]
+        syntax = choose_syntax(offered or [uid.ImplicitVRLittleEndian])
+        context = _context(key, sop_class or VERIFICATION, syntax)
+        if sop_class != VERIFICATION and not is_storage(sop_class):
+            context.result = _CLASS_NOT_SUPPORTED
+        elif not offered:
+            context.result = _SYNTAX_NOT_SUPPORTED
+        else:
+            context.result = _ACCEPTED
+            accepted[key] = (str(sop_class), str(syntax))
+        primitive.presentation_context_definition_results_list.append(context)
+    return accepted, A_ASSOCIATE_AC(primitive).encode()[pdu.HEADER.size + FIXED_FIELDS.size :]
+
+
+def _primitive(max_pdu: int) -> A_ASSOCIATE:
+    primitive = A_ASSOCIATE()
+    primitive.application_context_name = _APPLICATION_CONTEXT
+    primitive.maximum_length_received = max_pdu
+    primitive.implementation_class_uid = uid.UID(IMPLEMENTATION_UID)
+    name = ImplementationVersionNameNotification()
+    name.implementation_version_name = IMPLEMENTATION_NAME
+    primitive.user_information.append(name)
+    return primitive
+
+
+def _context(context_id: int, sop_class: str, syntax: str) -> PresentationContext:
+    context = build_context(sop_class, syntax)
+    context.context_id = context_id
+    return context
+
+
+def _items(encoded: bytes) -> Iterator[bytes]:
+    offset = 0
+    while offset + _ITEM.size <= len(encoded):
+        start, offset = offset, offset + _ITEM.size + _ITEM.unpack_from(encoded, offset)[1]
+        if offset > len(encoded):
+            raise ProtocolError("found an item that runs past the end of the association PDU")
+        yield encoded[start:offset]
+
+
+def _split(encoded: bytes, context_type: int) -> tuple[tuple[bytes, ...], int]:
+    """Return the encoded presentation contexts and the peer's maximum PDU length.
+
+    The rest is passed over undecoded: pynetdicom fails on items that it does not know, and on version names
+    that real devices send.
+    """
+    contexts, max_pdu = [], 0
+    for item in _items(encoded):
+        if item[0] == context_type:
+            contexts.append(item)
+        elif item[0] == _USER_INFORMATION:
+            lengths = (sub[_ITEM.size :] for sub in _items(item[_ITEM.size :]) if sub[0] == _MAX_LENGTH)
+            max_pdu = int.from_bytes(next(lengths, b""), "big")
+    return tuple(contexts), max_pdu
+
+
+def _decode(item: Item, encoded: bytes) -> Item:
+    try:
+        item.decode(encoded)
+    except (AssertionError, KeyError, ValueError, struct.error):
+        raise ProtocolError("found a presentation context that cannot be decoded") from None
+    return item
+
+
+def _rejection_reason(body: bytes) -> str:
+    rejection = A_ASSOCIATE_RJ()
+    try:
+        rejection.decode(bytes(pdu.HEADER.size) + body)
+        return rejection.reason_str
+    except (ValueError, struct.error):
+        return "no known reason"
