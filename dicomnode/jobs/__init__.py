@@ -1,0 +1,1 @@
+"""From a matched series to its derived images."""

@@ -1,0 +1,150 @@
+"""The changes of a job's state, each with its audit row. Commands use these too, so they import no DICOM."""
+
+import logging
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, exists, func, literal, select
+
+from dicomnode.records.database import Transaction
+from dicomnode.records.events import Event
+from dicomnode.records.schema import (
+    DeliveryState,
+    ImageState,
+    JobState,
+    deliveries,
+    images,
+    jobs,
+    outputs,
+    series,
+    tasks,
+)
+
+log = logging.getLogger(__name__)
+
+DAMAGE = "an image is damaged"  # how a series' alert starts while one of its headers cannot be read
+_CORRECTED = "its images came again under another patient"
+
+_FINISHED = (
+    select(jobs)
+    .join(series)
+    .where(jobs.c.state == JobState.OPEN, series.c.deadline.is_(None))
+    .where(~exists().where(tasks.c.job_id == jobs.c.id))
+    .order_by(jobs.c.id)
+)
+
+
+def series_row(tx: Transaction, series_id: int) -> Row[Any]:
+    return tx.execute(select(series).where(series.c.id == series_id)).one()
+
+
+def job_row(tx: Transaction, job_id: int) -> Row[Any]:
+    return tx.execute(select(jobs).where(jobs.c.id == job_id)).one()
+
+
+def update_job(tx: Transaction, job_id: int, **values: object) -> None:
+    tx.execute(jobs.update().where(jobs.c.id == job_id).values(values))
+
+
+def update_series(tx: Transaction, series_id: int, **values: object) -> None:
+    tx.execute(series.update().where(series.c.id == series_id).values(values))
+
+
+def next_run(tx: Transaction, series_uid: str) -> int:
+    """A run number that no version of this series has had."""
+    query = select(func.coalesce(func.max(series.c.run) + 1, 0)).where(series.c.uid == series_uid)
+    return tx.execute(query).scalar_one()  # type: ignore[no-any-return]
+
+
+def release_finished(tx: Transaction) -> None:
+    """Put a job's outputs in the outboxes once its series is complete and every slice is converted."""
+    for job in tx.execute(_FINISHED).all():
+        if damaged := _first_damaged(tx, job.series_id):
+            fail(tx, job, damaged.reason, damaged.sop_uid)
+            continue
+        unreleased = (outputs.c.job_id == job.id, ~outputs.c.released)
+        for destination in job.destinations:
+            fixed = {"destination": destination, "series_id": job.series_id, "rank": -job.priority}
+            copied = [outputs.c.job_id, outputs.c.file, outputs.c.sop_uid, outputs.c.derived_uid]
+            rows = select(*map(literal, fixed.values()), *copied).where(*unreleased).order_by(outputs.c.id)
+            tx.execute(deliveries.insert().from_select([*fixed, *(column.name for column in copied)], rows))
+        count = tx.execute(outputs.update().where(*unreleased).values(released=True)).rowcount
+        update_job(tx, job.id, state=JobState.RELEASED)
+        update_series(tx, job.series_id, touched=tx.now)
+        where = ", ".join(job.destinations) or "no destination"
+        log.info(
+            "series %s: rule %s made %d images for %s",
+            series_row(tx, job.series_id).uid,
+            job.rule,
+            count,
+            where,
+        )
+
+
+def fail(tx: Transaction, job: Row[Any], reason: str, sop_uid: str | None = None) -> None:
+    """Hold back all that a job has not released yet."""
+    row = series_row(tx, job.series_id)
+    update_job(tx, job.id, state=JobState.FAILED, error=reason)
+    log.error("series %s is held as failed: %s", row.uid, reason)
+    tx.audit(Event.FAILED, row, job, sop_uid=sop_uid, stage="converting", reason=reason)
+
+
+def reopen(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Row[Any]]:
+    update = jobs.update().where(*conditions).values(state=JobState.OPEN, crashes=0, error=None)
+    return list(tx.execute(update.returning(jobs)))
+
+
+def cancel(tx: Transaction, job: Row[Any]) -> None:
+    """Drop what a job has not delivered. Retention removes its files."""
+    tx.execute(tasks.delete().where(tasks.c.job_id == job.id))
+    tx.execute(deliveries.delete().where(deliveries.c.job_id == job.id))
+    update_job(tx, job.id, state=JobState.CANCELLED)
+
+
+def note_damage(tx: Transaction, row: Row[Any], sop_uid: str, reason: str) -> None:
+    log.error("image %s of series %s is damaged: %s", sop_uid, row.uid or "unknown", reason)
+    tx.audit(Event.FAILED, row, sop_uid=sop_uid, peer=row.sender, stage="reading", reason=reason)
+    unflagged = series.update().where(series.c.id == row.id, series.c.alert.is_(None))
+    tx.execute(unflagged.values(alert=f"{DAMAGE}: {reason}"))
+
+
+def note_repair(tx: Transaction, series_id: int, sop_uid: str) -> None:
+    """A resend has replaced an image that could not be read, so its series gets another try."""
+    for job in reopen(tx, jobs.c.series_id == series_id, jobs.c.state == JobState.FAILED):
+        reason = "a resend replaced an image that could not be read"
+        tx.audit(Event.RETRIED, series_row(tx, series_id), job, sop_uid=sop_uid, reason=reason)
+    if not _first_damaged(tx, series_id):
+        flagged = series.update().where(series.c.id == series_id, series.c.alert.startswith(DAMAGE))
+        tx.execute(flagged.values(alert=None))
+
+
+def hold_for_correction(tx: Transaction, series_id: int) -> None:
+    """Stop what was made under the earlier patient, and raise an alert if some of it has gone out."""
+    live = jobs.c.state.not_in([JobState.HELD, JobState.CANCELLED])
+    for job in tx.execute(select(jobs).where(jobs.c.series_id == series_id, live)).all():
+        row = series_row(tx, series_id)
+        update_job(tx, job.id, state=JobState.HELD, error=_CORRECTED)
+        waiting = deliveries.update().where(deliveries.c.job_id == job.id).values(state=DeliveryState.HELD)
+        if tx.execute(waiting).rowcount or job.state != JobState.RELEASED:
+            log.warning("series %s is held: %s", row.uid, _CORRECTED)
+            tx.audit(Event.HELD, row, job, reason=_CORRECTED)
+        if job.offered:
+            alert_wrong_patient(tx, job)
+
+
+def alert_wrong_patient(tx: Transaction, job: Row[Any]) -> None:
+    row = series_row(tx, job.series_id)
+    where = ", ".join(job.destinations)
+    alert = f"{_CORRECTED} after its conversion was sent; remove the converted series from {where}"
+    if row.alert != alert:
+        update_series(tx, row.id, alert=alert)
+        log.error("series %s: %s", row.uid, alert)
+        tx.audit(Event.ALERT, row, job, reason=alert)
+
+
+def _first_damaged(tx: Transaction, series_id: int) -> Row[Any] | None:
+    damaged = (
+        images.c.series_id == series_id,
+        images.c.reason.is_not(None),
+        images.c.state == ImageState.DAMAGED,
+    )
+    return tx.execute(select(images.c.sop_uid, images.c.reason).where(*damaged).limit(1)).first()

@@ -1,0 +1,1 @@
+"""What the node remembers: the data folder, the database, the audit trail, and reports on them."""

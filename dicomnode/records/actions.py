@@ -1,0 +1,158 @@
+"""What an administrator can do to the records. A running node notices within a second."""
+
+import os
+import pwd
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, exists, func, select
+
+from dicomnode.jobs import lifecycle
+from dicomnode.records import retention
+from dicomnode.records.clock import timestamp
+from dicomnode.records.database import Transaction
+from dicomnode.records.events import Event
+from dicomnode.records.folder import DataFolder
+from dicomnode.records.schema import (
+    CONVERTIBLE,
+    DeliveryState,
+    ImageState,
+    JobState,
+    deliveries,
+    destinations,
+    images,
+    jobs,
+    series,
+    subjects,
+)
+from engine.errors import DicomnodeError
+
+
+class NotPossible(DicomnodeError):
+    """The records do not allow what was asked."""
+
+
+@dataclass(frozen=True)
+class Changed:
+    jobs: int
+    deliveries: int
+
+
+@dataclass(frozen=True)
+class Purged:
+    studies: int
+    unfinished: int  # studies that were left, as the node still has work to do on them
+
+
+def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, held: bool = False) -> Changed:
+    """Give failed conversions and parked deliveries another try, and end each back-off."""
+    chosen = select(series.c.id)
+    if series_uid is not None:
+        chosen = chosen.where(series.c.id.in_([row.id for row in _versions(tx, series_uid)]))
+    reopened = []
+    if destination is None:
+        stopped = jobs.c.state.in_([JobState.FAILED, *([JobState.HELD] if held else [])])
+        reopened = lifecycle.reopen(tx, stopped, jobs.c.series_id.in_(chosen))
+    parked: list[ColumnElement[bool]] = [
+        deliveries.c.state.in_([DeliveryState.PARKED, *([DeliveryState.HELD] if held else [])]),
+        deliveries.c.series_id.in_(chosen),
+    ]
+    backing_off = destinations.update().values(next_try=None)
+    if destination is not None:
+        parked.append(deliveries.c.destination == destination)
+        backing_off = backing_off.where(destinations.c.name == destination)
+    update = deliveries.update().where(*parked).values(state=DeliveryState.PENDING, tries=0, error=None)
+    series_ids = tx.execute(update.returning(deliveries.c.series_id)).scalars().all()
+    tx.execute(backing_off)
+    for series_id in sorted({*series_ids, *(job.series_id for job in reopened)}):
+        tx.audit(
+            Event.RETRIED,
+            lifecycle.series_row(tx, series_id),
+            peer=destination,
+            user=_user(),
+            held=held or None,
+        )
+    return Changed(len(reopened), len(series_ids))
+
+
+def request_rerun(tx: Transaction, series_uid: str) -> None:
+    """Have the node convert the newest version of a series again, under today's rules and model."""
+    row = _versions(tx, series_uid)[-1]
+    mine = (images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))
+    total, kept = tx.execute(select(func.count(), func.count().filter(images.c.kept)).where(*mine)).one()
+    if not total:
+        raise NotPossible(
+            f"series {series_uid} has no image that can be converted; `dicomnode audit` says why"
+        )
+    if kept < total:
+        raise NotPossible(
+            f"retention has removed {total - kept} of the {total} images of series {series_uid}; "
+            "send the series to the node again, then repeat this command"
+        )
+    lifecycle.update_series(tx, row.id, rerun_by=_user())
+
+
+def dismiss(tx: Transaction, series_uid: str) -> Changed:
+    """Give up what is failed, held or parked in a series, and clear its flags. Work in progress goes on."""
+    cancelled = dropped = 0
+    for row in _versions(tx, series_uid):
+        stopped = (jobs.c.series_id == row.id, jobs.c.state.in_([JobState.FAILED, JobState.HELD]))
+        given_up = tx.execute(select(jobs).where(*stopped)).all()
+        parked = (deliveries.c.series_id == row.id, deliveries.c.state != DeliveryState.PENDING)
+        count = tx.execute(deliveries.delete().where(*parked)).rowcount
+        for job in given_up:
+            lifecycle.cancel(tx, job)
+        if given_up:  # so that a resend is judged anew, and reuses no UID
+            live = exists().where(
+                jobs.c.series_id == row.id,
+                jobs.c.kernel == images.c.kernel,
+                jobs.c.state != JobState.CANCELLED,
+            )
+            freed = images.update().where(
+                images.c.series_id == row.id, images.c.state == ImageState.TAKEN, ~live
+            )
+            tx.execute(freed.values(state=ImageState.UNMATCHED, reason="its conversion was dismissed"))
+            lifecycle.update_series(tx, row.id, run=lifecycle.next_run(tx, row.uid))
+        if given_up or count or row.gaps or row.alert:
+            lifecycle.update_series(tx, row.id, gaps=None, alert=None)
+            tx.audit(Event.DISMISSED, row, user=_user(), jobs=len(given_up), deliveries=count)
+        cancelled, dropped = cancelled + len(given_up), dropped + count
+    return Changed(cancelled, dropped)
+
+
+def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: datetime | None) -> Purged:
+    """Remove patient identifiers, with the files that hold them. The audit rows stay, and still verify."""
+    chosen = []
+    if patient_id is not None:
+        chosen.append(subjects.c.patient_id == patient_id)
+    if before is not None:
+        chosen.append(subjects.c.last_seen < timestamp(before))
+    busy = exists().where(series.c.subject_id == subjects.c.id, ~retention.FINISHED)
+    free = select(subjects.c.id).where(*chosen, ~busy).correlate(None)
+    for row in tx.execute(
+        select(series).where(series.c.subject_id.in_(free), series.c.touched.is_not(None))
+    ).all():
+        retention.remove_files(tx, folder, row, "its patient was purged")
+    tx.execute(series.delete().where(series.c.subject_id.in_(free)))
+    purged = tx.execute(subjects.delete().where(subjects.c.id.in_(free))).rowcount
+    if purged:
+        tx.audit(Event.PURGED, user=_user(), studies=purged)
+    return Purged(purged, tx.execute(select(func.count()).select_from(subjects).where(*chosen)).scalar_one())
+
+
+def _versions(tx: Transaction, series_uid: str) -> list[Row[Any]]:
+    rows = tx.execute(select(series).where(series.c.uid == series_uid).order_by(series.c.id)).all()
+    if not rows:
+        raise NotPossible(
+            f"the node has received no series {series_uid}; expected the Series Instance UID of a source "
+            "series, as `dicomnode status` and `dicomnode audit` show it"
+        )
+    return list(rows)
+
+
+def _user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container can run as a user with no name
+        return str(os.getuid())

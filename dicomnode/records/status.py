@@ -1,0 +1,129 @@
+"""How the node stands, from its records alone. No query here grows with the audit trail."""
+
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from dicomnode.records.clock import NodeClock
+from dicomnode.records.database import read_facts, reading
+from dicomnode.records.folder import DataFolder
+from dicomnode.records.schema import (
+    DeliveryState,
+    JobState,
+    audit,
+    deliveries,
+    destinations,
+    jobs,
+    series,
+    tasks,
+    totals,
+)
+
+_MOST_FLAGS = 200  # of each kind, the newest
+
+
+def read_status(folder: DataFolder) -> dict[str, Any]:
+    """The object that ``status --json`` prints."""
+    claimant = folder.claimant()
+    unread = sum(1 for _ in folder.inbox.glob("*.dcm"))  # before the records, as files move into them
+    with reading(folder) as connection:
+        facts = read_facts(connection)
+        node = facts.get("node", {})
+        now = NodeClock(facts.get("clock")).now()
+        work = _work(connection) | {"unread": unread}
+        outboxes = _outboxes(connection, node.get("destinations", []), now)
+        flags = _flags(connection)
+        counts = {row.event: row.total for row in connection.execute(select(totals))}
+        last = connection.execute(
+            select(audit.c.id, audit.c.hash).order_by(audit.c.id.desc()).limit(1)
+        ).first()
+    current = claimant == str(node.get("processes", {}).get("node"))  # and not left by the node before
+    problems = list(node["problems"]) if current else []
+    problems += [
+        f"{box['pending']} images wait for {box['name']}, which is no longer among the destinations"
+        for box in outboxes
+        if box["pending"] and not box["configured"]
+    ]
+    busy = ("unread", "series_receiving", "reruns", "jobs_open")
+    return {
+        "running": claimant is not None,
+        "ready": current and node["ready"],
+        "idle": not any(work[key] for key in busy) and not any(box["pending"] for box in outboxes),
+        **{key: node.get(key) for key in ("ae_title", "host", "port", "started", "models")},
+        "processes": node["processes"] if current else {},
+        "device": facts.get("device"),
+        "data_dir": str(folder.root),
+        "free_bytes": folder.free_bytes() if folder.root.is_dir() else None,
+        "work": work,
+        "destinations": outboxes,
+        "problems": problems,
+        "flagged": flags,
+        "totals": counts,
+        "audit_rows": last.id if last else 0,
+        "audit_hash": last.hash if last else None,
+    }
+
+
+def _work(connection: Connection) -> dict[str, int]:
+    count = select(func.count())
+    queries = {
+        "series_receiving": count.where(series.c.deadline.is_not(None)),
+        "reruns": count.where(series.c.rerun_by.is_not(None)),
+        "images_to_convert": count.select_from(jobs.join(tasks)).where(jobs.c.state == JobState.OPEN),
+        **{
+            f"jobs_{state}": count.where(jobs.c.state == state)
+            for state in (JobState.OPEN, JobState.FAILED, JobState.HELD)
+        },
+        "jobs_with_hours": count.where(jobs.c.state == JobState.OPEN, jobs.c.hours.is_not(None)),
+    }
+    return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
+
+
+def _outboxes(connection: Connection, configured: list[str], now: float) -> list[dict[str, Any]]:
+    group = (deliveries.c.state, deliveries.c.destination)
+    counts = {
+        (state, name): n
+        for state, name, n in connection.execute(select(*group, func.count()).group_by(*group))
+    }
+    states = {row.name: row._asdict() for row in connection.execute(select(destinations))}
+    boxes = []
+    for name in dict.fromkeys([*configured, *(name for _, name in counts)]):
+        state = states.get(name, {})
+        next_try = state.get("next_try")
+        boxes.append(
+            {
+                "name": name,
+                "configured": name in configured,
+                **{str(kind): counts.get((kind, name), 0) for kind in DeliveryState},
+                "sent": state.get("sent", 0),
+                "last_sent": state.get("last_sent"),
+                "failures": state.get("failures", 0),
+                "next_try_seconds": None if next_try is None else round(max(0.0, next_try - now), 1),
+                "error": state.get("error"),
+            }
+        )
+    return boxes
+
+
+def _flags(connection: Connection) -> list[dict[str, Any]]:
+    """The series that need a person, the gravest first."""
+    about = select(series.c.uid, series.c.study_uid, series.c.sender)
+    with_job = about.add_columns(jobs.c.error).join(jobs)
+    refusal = deliveries.c.destination + ": " + func.max(deliveries.c.error)
+    queries = {
+        "alert": about.add_columns(series.c.alert).where(series.c.alert.is_not(None)),
+        "failed": with_job.where(jobs.c.state == JobState.FAILED),
+        "held": with_job.where(jobs.c.state == JobState.HELD),
+        "parked": about.add_columns(refusal)
+        .join(deliveries)
+        .where(deliveries.c.state == DeliveryState.PARKED)
+        .group_by(series.c.id, deliveries.c.destination),
+        "gaps": about.add_columns(series.c.gaps).where(series.c.gaps.is_not(None)),
+    }
+    return [
+        {"kind": kind, "series_uid": uid, "study_uid": study_uid, "sender": sender, "reason": reason}
+        for kind, query in queries.items()
+        for uid, study_uid, sender, reason in connection.execute(
+            query.order_by((series.c.id + 0).desc()).limit(_MOST_FLAGS)
+        )
+    ]
