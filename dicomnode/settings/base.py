@@ -5,9 +5,11 @@ field's type decides how to read them. A validator raises ``ValueError("expected
 the file, the line and what was found.
 """
 
+import difflib
 import ipaddress
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -36,7 +38,30 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
 
 
-def quantity(value: object, units: dict[str, float], expected: str) -> float:
+class Mistake(ValueError):
+    """For a validator that sees a whole section: the keys and indices that lead to the wrong value."""
+
+    def __init__(self, expected: str, *steps: str | int) -> None:
+        super().__init__(expected)
+        self.steps = steps
+
+
+def closest(found: str, choices: Iterable[str]) -> str | None:
+    """The choice that was probably meant."""
+    spellings = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(found.lower(), spellings, n=1, cutoff=0.7)
+    return spellings[matches[0]] if matches else None
+
+
+def one_of(found: str, choices: Iterable[str], what: str, also: Iterable[str] = ()) -> str:
+    """Say what was expected in place of a name that is not among the choices, or ``also`` spellings."""
+    choices = list(choices)
+    meant = closest(found, [*choices, *also])
+    expected = f"expected {what}: {', '.join(choices) or 'there are none'}"
+    return expected if meant is None else f'{expected}. Did you mean "{meant}"?'
+
+
+def _quantity(value: object, units: dict[str, float], expected: str) -> float:
     """Read a number and its unit. The unit ``""`` admits a bare number; one given in code needs no unit."""
     if isinstance(value, int | float):
         amount = float(value)
@@ -51,15 +76,17 @@ def quantity(value: object, units: dict[str, float], expected: str) -> float:
 
 
 def _seconds(value: object) -> float:
-    return quantity(value, {"": 1.0, **_SECONDS}, "a number of seconds, such as 10 or 0.5")
+    return _quantity(value, {"": 1.0, **_SECONDS}, "a number of seconds, such as 10 or 0.5")
 
 
 def _duration(value: object) -> float:
-    return quantity(0 if value == "0" else value, _SECONDS, "a time with its unit, such as 30s, 12h or 7d")
+    return _quantity(0 if value == "0" else value, _SECONDS, "a time with its unit, such as 30s, 12h or 7d")
 
 
 def _size(value: object) -> int:
-    return round(quantity(0 if value == "0" else value, _BYTES, "a size with its unit, such as 64MiB or 2GB"))
+    return round(
+        _quantity(0 if value == "0" else value, _BYTES, "a size with its unit, such as 64MiB or 2GB")
+    )
 
 
 def _ae_title(title: str) -> str:
@@ -81,7 +108,7 @@ def _host(host: str) -> str:
         return host
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
     try:
         return folder / path.expanduser()
@@ -105,6 +132,6 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]  # for keys named *_seconds: 10, or 2min
 Duration = Annotated[float, BeforeValidator(_duration)]  # in seconds; the file must give a unit: 7d
 Size = Annotated[int, BeforeValidator(_size)]  # in bytes; the file must give a unit: 2GB
-RelativePath = Annotated[Path, AfterValidator(_beside_the_file), Field(validate_default=True)]
-ExistingFile = Annotated[Path, AfterValidator(_beside_the_file), AfterValidator(_existing_file)]
+RelativePath = Annotated[Path, AfterValidator(beside_the_file), Field(validate_default=True)]
+ExistingFile = Annotated[Path, AfterValidator(beside_the_file), AfterValidator(_existing_file)]
 OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # OneOrMany[str]: `a` or `[a, b]`

@@ -1,0 +1,40 @@
+"""What is known about an image when the rules are tried."""
+
+from dataclasses import dataclass
+
+from pydicom.dataset import Dataset
+
+from engine.kernels.body_parts import BodyPartFinding
+from engine.kernels.names import Kernel
+from engine.reading.attributes import DAMAGE, element, items, standard_vr, tag_of, texts
+
+BINARY_NUMBERS = {"US", "SS", "UL", "SL", "UV", "SV", "FL", "FD"}
+
+
+@dataclass(frozen=True)
+class Facts:
+    header: Dataset  # flat: for a multi-frame image, that of its first convertible frame
+    calling_ae: str | None
+    kernel: Kernel | None
+    maker: str
+    body: BodyPartFinding
+
+    def values(self, keywords: str) -> list[str]:
+        """Each value of an attribute, as text. ``A.B`` is B in any item of the sequence A."""
+        *sequences, keyword = keywords.split(".")
+        holders = [self.header]
+        for sequence in sequences:
+            holders = [item for holder in holders for item in items(holder, sequence)]
+        binary = standard_vr(int(tag_of(keyword)))[:2] in BINARY_NUMBERS
+        return [value for holder in holders for value in (_numbers if binary else texts)(holder, keyword)]
+
+
+def _numbers(holder: Dataset, keyword: str) -> list[str]:
+    found = element(holder, keyword)
+    if found is None:
+        return []
+    try:
+        decoded = Dataset({found.tag: found})[found.tag]  # in a copy: the source keeps its bytes
+    except DAMAGE:
+        return []
+    return [str(value) for value in (decoded.value if decoded.VM > 1 else [decoded.value][: decoded.VM])]

@@ -1,0 +1,87 @@
+"""One entry under ``rules:``."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+
+from dicomnode.rules.conditions import KINDS, AnyOf, Conditions, kernel_name
+from dicomnode.rules.hours import Hours
+from dicomnode.settings.base import Mistake, OneOrMany, Section, beside_the_file, one_of
+from engine.errors import DicomnodeError, ModelFileError
+from engine.kernels.names import Kernel, parse_kernel
+from engine.kernels.targets import Target, model_kernels, named_kernel, parse_target
+from engine.models.info import ModelInfo, read_model_info
+
+
+def _target(written: object) -> Target:
+    try:
+        return parse_target(written)
+    except DicomnodeError:
+        if isinstance(written, dict) and any(key[:1].isdigit() or ":" in key for key in written):
+            raise ValueError("expected a beta as {beta: 0.3}, with a space and a decimal point") from None
+        raise ValueError(
+            "expected soft, sharp, a kernel such as LUNG, or {beta: B} with B from 0 (sharp) to 1 (soft)"
+        ) from None
+
+
+def _hours(written: object) -> Hours:
+    return Hours.parse(written if isinstance(written, str) else "")
+
+
+def _model(written: object, info: ValidationInfo) -> ModelInfo:
+    if not isinstance(written, str | None):
+        raise ValueError("expected the path of a model file")
+    try:
+        return read_model_info(None if written is None else beside_the_file(Path(written), info))
+    except ModelFileError as error:
+        raise ValueError(f"expected a usable model, but {error}") from None
+
+
+def _once_each(values: tuple[object, ...]) -> tuple[object, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def _some_condition(exception: Conditions) -> Conditions:
+    if not exception.model_fields_set:
+        raise ValueError("expected at least one condition, or the rule could never match")
+    return exception
+
+
+class Rule(Section):
+    name: Annotated[str, Field(min_length=1)]
+    when: Conditions = Conditions()
+    unless: OneOrMany[Annotated[Conditions, AfterValidator(_some_condition)]] = ()
+    convert_to: Annotated[AnyOf[Annotated[Target, PlainValidator(_target)]], AfterValidator(_once_each)]
+    send_to: Annotated[AnyOf[str], AfterValidator(_once_each)]
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0  # higher goes first
+    hours: Annotated[Hours | None, PlainValidator(_hours)] = None
+    model: Annotated[ModelInfo, PlainValidator(_model), Field(default=None, validate_default=True)]
+    stand_in: Annotated[str, AfterValidator(kernel_name)] | None = Field(default=None, alias="from")
+
+    @model_validator(mode="after")
+    def _kernels_are_the_models(self) -> Self:
+        """A kernel that the model lacks would otherwise show only as series skipped, days later."""
+        known = model_kernels(self.model)
+        names = [str(kernel) for kernel in known]
+        if self.stand_in is not None and named_kernel(self.model, self.stand_in) not in known:
+            raise Mistake(_not_the_models(self.stand_in, names, "a kernel that the model converts"), "from")
+        for index, target in enumerate(self.convert_to):
+            if target.kernel is not None and not _is_among(target.kernel, known):
+                what = "soft, sharp, a beta, or a kernel that the model converts to"
+                raise Mistake(_not_the_models(target.kernel, names, what), "convert_to", index)
+        return self
+
+    def unconvertible_kernels(self) -> list[str]:
+        """The kernels that ``when`` names and that this rule can only skip."""
+        known = model_kernels(self.model)
+        named = [] if self.stand_in else [name for name in self.when.kernel if name not in KINDS]
+        return [name for name in named if not _is_among(name, known)]
+
+
+def _is_among(written: str, kernels: list[Kernel]) -> bool:
+    return any(parse_kernel(written, kernel.maker) == kernel for kernel in kernels)
+
+
+def _not_the_models(written: str, names: list[str], what: str) -> str:
+    return one_of(written, names, what, also=[*KINDS, *(name.partition(":")[2] for name in names)])
