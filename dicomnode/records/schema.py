@@ -144,6 +144,7 @@ jobs = Table(
     Column("priority", Integer, nullable=False),
     Column("hours", Text),
     Column("model", Text, nullable=False),  # the hash, which names its copy in models/
+    Column("target", Text, nullable=False),
     Column("plan", Text, nullable=False),
     Column("destinations", JSON, nullable=False),
     Column("state", Text, nullable=False, index=True),

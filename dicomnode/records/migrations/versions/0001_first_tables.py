@@ -116,6 +116,7 @@ def upgrade() -> None:
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("hours", sa.Text()),
         sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
         sa.Column("plan", sa.Text(), nullable=False),
         sa.Column("destinations", sa.JSON(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),

@@ -1,0 +1,1 @@
+"""From an acknowledged file to a complete series."""

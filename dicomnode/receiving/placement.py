@@ -1,0 +1,125 @@
+"""Which series an object belongs to: as a new image, a resend, a repair, or a conflict."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Row, bindparam, select
+
+from dicomnode.jobs.lifecycle import next_run
+from dicomnode.receiving.arrival import Arrival
+from dicomnode.receiving.digests import Digests, same_bytes
+from dicomnode.records.clock import timestamp
+from dicomnode.records.database import Transaction
+from dicomnode.records.folder import DataFolder
+from dicomnode.records.schema import CURRENT, ImageState, images, series, subjects
+
+_EARLIER = (
+    select(images, series.c.uid.label("series_uid"), series.c.subject_id, subjects.c.identity)
+    .select_from(images.join(series).join(subjects))
+    .where(images.c.sop_uid == bindparam("uid"))
+    .order_by(images.c.id.desc())
+)
+
+
+@dataclass(frozen=True)
+class Placement:
+    series: Row[Any]
+    earlier: Row[Any] | None = None  # the copy of this image that the series already has
+    same: bool = False  # that copy has the same pixels; if not, it could not be read or compared
+    digest: str | None = None
+    conflicts: tuple[tuple[Row[Any], str], ...] = ()  # other images with this UID, and what differs
+
+
+class Placer:
+    """Places the objects of one transaction, and remembers the rows that they share."""
+
+    def __init__(self, tx: Transaction, folder: DataFolder, digests: Digests) -> None:
+        self.added: Counter[int] = Counter()  # images for each series, which its row does not count yet
+        self._tx = tx
+        self._folder = folder
+        self._digests = digests
+        self._subjects: dict[tuple[str, str], int] = {}
+        self._versions: dict[tuple[str, int], list[Row[Any]]] = {}
+
+    def place(self, arrival: Arrival) -> Placement:
+        subject = self._subject(arrival)
+        versions = self._versions_of(arrival.series_uid, subject)
+        earlier = []
+        if arrival.state != ImageState.FOREIGN:
+            found = self._tx.execute(_EARLIER, {"uid": arrival.sop_uid})
+            earlier = [image for image in found if image.state in CURRENT]
+
+        digest, conflicts, by_id = None, [], {version.id: version for version in versions}
+        twins = [image for image in earlier if image.series_id in by_id]
+        for twin in twins:
+            if self.on_disk(twin) and same_bytes(self._folder.images / twin.name, arrival.path):
+                return Placement(by_id[twin.series_id], twin, True, twin.digest)
+        if twins:
+            digest = self._digests.of(arrival.path)
+        for image in earlier:
+            if image.series_id in by_id:
+                known = self._digest_of(image)
+                if known is None or known == digest:
+                    return Placement(by_id[image.series_id], image, known is not None, digest)
+                conflicts.append((image, "pixels"))
+            elif image.state == ImageState.DAMAGED and not image.series_uid:
+                return Placement(self._choose(arrival, subject, versions), image)
+            else:
+                conflicts.append((image, _difference(image, arrival)))
+        taken = {twin.series_id for twin in twins}
+        free = [version for version in versions if version.id not in taken]
+        return Placement(self._choose(arrival, subject, free), digest=digest, conflicts=tuple(conflicts))
+
+    def on_disk(self, image: Row[Any]) -> bool:
+        return bool(image.kept) and (self._folder.images / image.name).exists()
+
+    def _digest_of(self, image: Row[Any]) -> str | None:
+        if image.digest is not None or not image.kept:
+            return image.digest  # type: ignore[no-any-return]
+        folder = self._folder.images if self.on_disk(image) else self._folder.inbox  # it moves on commit
+        return self._digests.of(folder / image.name, strict=image.state != ImageState.SKIPPED)
+
+    def _choose(self, arrival: Arrival, subject: int, versions: list[Row[Any]]) -> Row[Any]:
+        """The fullest version, so that one odd slice does not draw the rest of a series after it."""
+        if versions:
+            return max(versions, key=lambda row: (row.image_count + self.added[row.id], row.id))
+        values = {
+            "uid": arrival.series_uid,
+            "study_uid": arrival.study_uid,
+            "subject_id": subject,
+            "sender": arrival.sender,
+            "run": next_run(self._tx, arrival.series_uid),
+        }
+        row = self._tx.execute(series.insert().values(values).returning(series)).one()
+        self._versions[arrival.series_uid, subject].append(row)
+        return row
+
+    def _versions_of(self, uid: str, subject: int) -> list[Row[Any]]:
+        if (uid, subject) not in self._versions:
+            query = select(series).where(series.c.uid == uid, series.c.subject_id == subject)
+            self._versions[uid, subject] = list(self._tx.execute(query))
+        return self._versions[uid, subject]
+
+    def _subject(self, arrival: Arrival) -> int:
+        key = (arrival.study_uid, arrival.identity)
+        if key not in self._subjects:
+            seen = {"last_seen": timestamp()}
+            same = (subjects.c.study_uid == arrival.study_uid, subjects.c.identity == arrival.identity)
+            number = self._tx.execute(
+                subjects.update().where(*same).values(seen).returning(subjects.c.id)
+            ).scalar()
+            if number is None:
+                fields = ("study_uid", "identity", "patient_id", "patient_name", "accession")
+                values = seen | {field: getattr(arrival, field) for field in fields}
+                number = self._tx.execute(
+                    subjects.insert().values(values).returning(subjects.c.id)
+                ).scalar_one()
+            self._subjects[key] = number
+        return self._subjects[key]
+
+
+def _difference(image: Row[Any], arrival: Arrival) -> str:
+    if image.identity != arrival.identity:
+        return "patient"
+    return "series" if image.series_uid != arrival.series_uid else "study"
