@@ -88,7 +88,7 @@ def choose_conversion(
     if wanted is None and paths and body_part is not None:
         usual = usual_kernel(source, target.kind or "sharp", body_part)
         paths.sort(key=lambda path: usual not in positions(path))
-        if target.kind and _is_shipped(model):
+        if target.kind and is_shipped(model):
             wanted = usual
     if wanted == source:
         raise _already(source, target)
@@ -119,7 +119,7 @@ def _already(source: Kernel, target: Target) -> NotConvertible:
     return NotConvertible(f"its kernel {source} already is the target ({target})")
 
 
-def _is_shipped(model: ModelInfo) -> bool:
+def is_shipped(model: ModelInfo) -> bool:
     return model.file == SHIPPED_MODEL or model.hash == _shipped_hash()
 
 

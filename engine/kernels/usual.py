@@ -10,7 +10,7 @@ from engine.kernels.names import Kernel, Kind
 @dataclass(frozen=True)
 class Family:
     maker: str
-    members: str  # for people
+    family: str  # for people
     pattern: str  # for the program
     soft: str
     sharp_in_chest: str

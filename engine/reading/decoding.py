@@ -26,6 +26,13 @@ _LAYOUT = {
     "bits_stored": "BitsStored",
     "pixel_representation": "PixelRepresentation",
 }
+_ONE_GREY_FRAME: dict[str, Any] = {
+    "number_of_frames": 1,
+    "samples_per_pixel": 1,
+    "photometric_interpretation": "MONOCHROME2",
+    "pixel_keyword": "PixelData",
+    "pixel_vr": "OW",
+}
 _START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}  # ITU-T T.81 table B.1, and T.87 for JPEG-LS
 
 
@@ -50,15 +57,7 @@ def stored_frames(dataset: Dataset) -> Iterator[Stored]:
         else:
             frames = _compressed_frames(pixel_data.value, syntax, count, layout["rows"], layout["columns"])
         for frame in frames:
-            stored, _ = decoder.as_array(
-                frame,
-                number_of_frames=1,
-                samples_per_pixel=1,
-                photometric_interpretation="MONOCHROME2",
-                pixel_keyword="PixelData",
-                pixel_vr="OW",
-                **layout,
-            )
+            stored, _ = decoder.as_array(frame, **layout, **_ONE_GREY_FRAME)
             yield np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
     except DAMAGE as error:
         detail = " ".join(str(error).split())[:200]

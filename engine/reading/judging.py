@@ -3,7 +3,7 @@
 import math
 import re
 
-from pydicom import uid
+from pydicom import config, uid
 from pydicom.dataset import Dataset
 
 from engine.errors import NotConvertible
@@ -63,7 +63,7 @@ def convertible_frames(dataset: Dataset) -> dict[int, Dataset]:
     if reason := _object_reason(dataset):
         raise NotConvertible(reason)
     headers = dict(enumerate(frame_headers(dataset), 1))
-    if _is_cut_short(dataset):
+    if is_cut_short(dataset):
         return headers  # decoding it will fail its series; skipping it would lose a slice silently
     reasons = {number: _frame_reason(header) for number, header in headers.items()}
     if all(reasons.values()):
@@ -77,7 +77,8 @@ def skipped_frames(dataset: Dataset) -> dict[int, str]:
     return {number: reason for number, header in headers if (reason := _frame_reason(header))}
 
 
-def _is_cut_short(dataset: Dataset) -> bool:
+def is_cut_short(dataset: Dataset) -> bool:
+    """Whether the file ends before its header does."""
     return tag_of("PixelData") not in dataset and short(dataset, "PixelRepresentation") is None
 
 
@@ -89,11 +90,10 @@ def _object_reason(dataset: Dataset) -> str | None:
     if sop_class not in _CT_CLASSES:
         if not sop_class:
             return "no SOPClassUID: it predates DICOM 3 or lost its UIDs; export it again as DICOM"
-        known = uid.UID_dictionary.get(sop_class)
-        return f"not a CT image but {known[0] if known else 'of a private or unknown SOP class'}"
+        return f"not a CT image but {uid.UID(sop_class[:64], config.IGNORE).name}"
     if _ELSCINT_PIXELS in dataset and tag_of("PixelData") not in dataset:
         return "its pixels are in Philips' private compression (ELSCINT1); export it again uncompressed"
-    if _is_cut_short(dataset):
+    if is_cut_short(dataset):
         return None
     uids = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
     if absent := [keyword for keyword in uids if not text(dataset, keyword)]:

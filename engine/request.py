@@ -1,0 +1,41 @@
+"""What a person asks of ``dicomnode convert`` or the Python API, and the plan that it gives for a series."""
+
+from dataclasses import dataclass
+
+from pydicom.dataset import Dataset
+
+from engine.errors import DicomnodeError
+from engine.kernels.body_parts import BodyPart, find_body_part, parse_body_part
+from engine.kernels.names import Kernel, kernel_of
+from engine.kernels.targets import Target, choose_conversion, named_kernel, parse_target
+from engine.models.info import ModelInfo
+from engine.reading.attributes import text
+from engine.writing.plan import Plan, plan_series
+
+
+@dataclass(frozen=True)
+class Request:
+    model: ModelInfo
+    target: Target
+    source: str | None = None  # overrides or supplies the images' kernel
+    body_part: BodyPart | None = None  # overrides or supplies their body part
+
+    @classmethod
+    def parse(
+        cls, model: ModelInfo, to: str | None, beta: float | None, source: str | None, body_part: str | None
+    ) -> "Request":
+        if (to is None) == (beta is None):
+            raise DicomnodeError("expected one target: `to` (soft, sharp or a kernel) or `beta` (0 to 1)")
+        target = parse_target({"beta": beta} if to is None else to)
+        return cls(model, target, source, None if body_part is None else parse_body_part(body_part))
+
+    def kernel(self, header: Dataset) -> Kernel:
+        if self.source is None:
+            return kernel_of(header)
+        return named_kernel(self.model, self.source, text(header, "Manufacturer"))
+
+    def plan(self, header: Dataset, run: int = 0) -> Plan:
+        """Plan the conversion of this image's series, or raise ``NotConvertible``."""
+        part = self.body_part or find_body_part(header).primary
+        conversion = choose_conversion(self.model, self.kernel(header), self.target, part)
+        return plan_series(header, self.model, conversion, body_part=part, run=run)
