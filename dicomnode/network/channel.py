@@ -92,7 +92,6 @@ class Channel:
     def _start_fragment(self, expected: int) -> int:
         if not self._pdu_left:
             self._start_pdu(pdu.Kind.DATA)
-        length: int
         length, context_id, flags = _PDV.unpack(self.link.read(_PDV.size))
         self._pdu_left -= 4 + length
         if length < 2 or self._pdu_left < 0:
@@ -100,4 +99,4 @@ class Channel:
         if flags & _COMMAND != expected or self.context_id not in (0, context_id):
             raise ProtocolError("found a fragment that does not belong to the message being read")
         self.context_id, self._last_fragment = context_id, bool(flags & _LAST)
-        return length - 2
+        return int(length) - 2

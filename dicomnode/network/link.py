@@ -42,6 +42,7 @@ class Link:
         self._replacing = threading.Lock()  # keeps `interrupt` off a socket that is being wrapped or closed
         self._interruption = ""
         self._waiting = False
+        self._half_written = False
         self.allow(0, "")
         if self._tcp:
             with suppress(OSError):  # already reset by the peer: the first read will say so
@@ -106,13 +107,15 @@ class Link:
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)
+        self._half_written = True
         while rest:
             rest = rest[self._send(rest) :]
+        self._half_written = False
 
     def close(self, farewell: bytes = b"", *, linger: bool = False) -> None:
         """Close without fail. Lingering lets a peer that is still writing read our last words first."""
         with suppress(OSError):
-            if farewell:
+            if farewell and not self._half_written:  # or the peer would take it for the rest of an image
                 self._socket.send(farewell)
             if isinstance(self._socket, ssl.SSLSocket) and self._socket.version():
                 self._socket.unwrap()

@@ -5,11 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
-from typing import TypeVar
 
 from pydicom import uid
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ
-from pynetdicom.pdu_items import PresentationContextItemAC, PresentationContextItemRQ
 from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationVersionNameNotification
 from pynetdicom.presentation import PresentationContext, build_context
 
@@ -17,9 +15,8 @@ from dicomnode.network import pdu
 from dicomnode.network.commands import decode_text
 from dicomnode.network.errors import NetworkError, ProtocolError
 from dicomnode.network.link import Link
-from dicomnode.network.part10 import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
+from dicomnode.network.part10 import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, is_uid
 
-Item = TypeVar("Item", PresentationContextItemRQ, PresentationContextItemAC)
 Context = tuple[str, str]  # a SOP class and a transfer syntax
 
 VERIFICATION = "1.2.840.10008.1.1"
@@ -29,6 +26,7 @@ FIXED_FIELDS = struct.Struct(">H2x16s16s32x")  # protocol version, called and ca
 _APPLICATION_CONTEXT = uid.UID("1.2.840.10008.3.1.1.1")
 _ITEM = struct.Struct(">BxH")  # type, length of the rest
 _PROPOSED, _ANSWERED, _USER_INFORMATION, _MAX_LENGTH = 0x20, 0x21, 0x50, 0x51
+_ABSTRACT_SYNTAX, _TRANSFER_SYNTAX = 0x30, 0x40
 _ACCEPTED, _CLASS_NOT_SUPPORTED, _SYNTAX_NOT_SUPPORTED = 0, 3, 4
 _UNCOMPRESSED = (
     uid.ExplicitVRLittleEndian,
@@ -74,11 +72,12 @@ class Agreement:
     peer_max_pdu: int
 
 
-def is_storage(sop_class: uid.UID) -> bool:
+def is_storage(sop_class: str) -> bool:
     """Private and unknown classes count as storage, so that a new kind of object jams no sender's queue."""
-    if not sop_class.keyword:
+    keyword = uid.UID(sop_class).keyword
+    if not keyword:
         return bool(sop_class)
-    return "Storage" in sop_class.keyword and not sop_class.keyword.startswith("StorageCommitment")
+    return "Storage" in keyword and not keyword.startswith("StorageCommitment")
 
 
 def choose_syntax(offered: Sequence[str]) -> str:
@@ -132,9 +131,8 @@ def request(link: Link, called: str, calling: str, wanted: Collection[Context], 
     answers, peer_max_pdu = _split(body[FIXED_FIELDS.size :], _ANSWERED)
     accepted = {}
     for encoded in answers:
-        answer = _decode(PresentationContextItemAC(), encoded)
-        key = answer.context_id
-        if key in proposed and answer.result == _ACCEPTED and answer.transfer_syntax == proposed[key][1]:
+        key, result, _, syntaxes = _read_context(encoded)
+        if key in proposed and result == _ACCEPTED and syntaxes[:1] == [proposed[key][1]]:
             accepted[key] = proposed[key]
     return Agreement(accepted, peer_max_pdu)
 
@@ -144,11 +142,9 @@ def _answer(proposals: tuple[bytes, ...], max_pdu: int) -> tuple[Mapping[int, Co
     """A sender proposes the same every time, and some open an association for each image: hence the cache."""
     primitive, accepted = _primitive(max_pdu), {}
     for encoded in proposals:
-        proposal = _decode(PresentationContextItemRQ(), encoded)
-        key, sop_class = proposal.context_id or 0, proposal.abstract_syntax or uid.UID("")
+        key, _, sop_class, offered = _read_context(encoded)
         if key % 2 == 0:
             raise ProtocolError(f"found presentation context ID {key}, expected an odd number")
-        offered = [syntax for syntax in proposal.transfer_syntax if syntax]
         syntax = choose_syntax(offered or [uid.ImplicitVRLittleEndian])
         context = _context(key, sop_class or VERIFICATION, syntax)
         if sop_class != VERIFICATION and not is_storage(sop_class):
@@ -157,7 +153,7 @@ def _answer(proposals: tuple[bytes, ...], max_pdu: int) -> tuple[Mapping[int, Co
             context.result = _SYNTAX_NOT_SUPPORTED
         else:
             context.result = _ACCEPTED
-            accepted[key] = (str(sop_class), str(syntax))
+            accepted[key] = (sop_class, str(syntax))
         primitive.presentation_context_definition_results_list.append(context)
     return accepted, A_ASSOCIATE_AC(primitive).encode()[pdu.HEADER.size + FIXED_FIELDS.size :]
 
@@ -189,10 +185,10 @@ def _items(encoded: bytes) -> Iterator[bytes]:
 
 
 def _split(encoded: bytes, context_type: int) -> tuple[tuple[bytes, ...], int]:
-    """Return the encoded presentation contexts and the peer's maximum PDU length.
+    """Return the encoded presentation contexts and the peer's maximum PDU length, and pass over the rest.
 
-    The rest is passed over undecoded: pynetdicom fails on items that it does not know, and on version names
-    that real devices send.
+    pynetdicom's decoder is not used: one unknown item or odd version name makes it fail the whole request,
+    and it logs the peer's text as it comes.
     """
     contexts, max_pdu = [], 0
     for item in _items(encoded):
@@ -204,12 +200,14 @@ def _split(encoded: bytes, context_type: int) -> tuple[tuple[bytes, ...], int]:
     return tuple(contexts), max_pdu
 
 
-def _decode(item: Item, encoded: bytes) -> Item:
-    try:
-        item.decode(encoded)
-    except (AssertionError, KeyError, ValueError, struct.error):
-        raise ProtocolError("found a presentation context that cannot be decoded") from None
-    return item
+def _read_context(item: bytes) -> tuple[int, int, str, list[str]]:
+    """Return the ID, the result, the SOP class and the transfer syntaxes. What is no UID is left out."""
+    if len(item) < 8:
+        raise ProtocolError("found a presentation context that is cut short")
+    texts = ((sub[0], decode_text(sub[_ITEM.size :])) for sub in _items(item[8:]))
+    uids = [(kind, text) for kind, text in texts if is_uid(text)]
+    sop_class = next((text for kind, text in uids if kind == _ABSTRACT_SYNTAX), "")
+    return item[4], item[6], sop_class, [text for kind, text in uids if kind == _TRANSFER_SYNTAX]
 
 
 def _rejection_reason(body: bytes) -> str:

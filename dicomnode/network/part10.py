@@ -1,9 +1,15 @@
 """The preamble and file meta information that make a dataset a DICOM file (PS3.10 section 7.1)."""
 
+import re
 import struct
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
 from typing import BinaryIO
 
+from pydicom import uid
+from pydicom.datadict import keyword_for_tag
 from pydicom.filereader import data_element_generator
 
 from dicomnode.network.commands import decode_text, encode_text
@@ -12,6 +18,7 @@ from dicomnode.network.errors import Unsendable
 IMPLEMENTATION_UID = "2.25.269313205691795914659733457000058724616"
 IMPLEMENTATION_NAME = "DICOMNODE"
 
+_HEAD_SIZE = 32 * 1024
 _PREAMBLE = bytes(128) + b"DICM"
 _ELEMENT = struct.Struct("<HH2sH")  # group, element, VR, length
 _VERSION = b"\x02\x00\x01\x00OB\x00\x00\x02\x00\x00\x00\x00\x01"
@@ -27,27 +34,50 @@ class FileMeta:
     def encode(self) -> bytes:
         """Everything in the file before the dataset."""
         body = _VERSION
-        for tag, uid in (
+        for tag, text in (
             (_SOP_CLASS, self.sop_class_uid),
             (_SOP_INSTANCE, self.sop_instance_uid),
             (_SYNTAX, self.transfer_syntax_uid),
             (_IMPLEMENTATION, IMPLEMENTATION_UID),
         ):
-            value = encode_text(uid)
+            value = encode_text(text)
             body += _ELEMENT.pack(2, tag, b"UI", len(value)) + value
         return _PREAMBLE + _ELEMENT.pack(2, 0, b"UL", 4) + len(body).to_bytes(4, "little") + body
 
 
-def read_file_meta(stream: BinaryIO) -> FileMeta:
-    """Read up to the dataset, and leave the stream there."""
-    if stream.read(len(_PREAMBLE))[128:] != b"DICM":
+def is_uid(text: str) -> bool:
+    """Looser than the standard, which devices break with leading zeros."""
+    return re.fullmatch(r"[0-9.]{1,64}", text) is not None
+
+
+def identify(stream: BinaryIO) -> FileMeta:
+    """Say what a file holds, and leave the stream at its dataset.
+
+    The dataset's own UIDs come first: anonymisers leave the old ones in the file meta information, and
+    destinations refuse a request that differs from its dataset.
+    """
+    head = BytesIO(stream.read(_HEAD_SIZE))
+    if head.read(len(_PREAMBLE))[128:] != b"DICM":
         raise Unsendable("it is not a DICOM file: it has no DICM prefix")
-    elements = data_element_generator(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
-    try:
-        values = {element.tag.element: element.value for element in elements}
-    except (struct.error, EOFError, NotImplementedError) as error:
-        raise Unsendable(f"its file meta information is damaged ({error})") from None
-    uids = [decode_text(values.get(tag) or b"") for tag in (_SOP_CLASS, _SOP_INSTANCE, _SYNTAX)]
-    if not all(0 < len(uid) <= 64 and uid.isascii() for uid in uids):
-        raise Unsendable("its file meta information lacks a valid SOP class, SOP instance or transfer syntax")
-    return FileMeta(*uids)
+    meta = _read_uids(head, uid.ExplicitVRLittleEndian, last=0x0002FFFF)
+    syntax = meta.get("TransferSyntaxUID", "")
+    stream.seek(head.tell())
+    own = _read_uids(head, syntax, last=0x00080018)
+    sop_class = own.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID", "")
+    sop_instance = own.get("SOPInstanceUID") or meta.get("MediaStorageSOPInstanceUID", "")
+    if not (is_uid(syntax) and is_uid(sop_class) and 0 < len(sop_instance) <= 64):
+        raise Unsendable("it lacks a valid SOP Class UID, SOP Instance UID or Transfer Syntax UID")
+    return FileMeta(sop_class, sop_instance, syntax)
+
+
+def _read_uids(head: BinaryIO, syntax: str, last: int) -> dict[str, str]:
+    """Read elements up to a tag, as far as they make sense: a private syntax may be encoded in any way."""
+    found = {}
+    with suppress(struct.error, zlib.error, EOFError, NotImplementedError, OSError, ValueError):
+        if syntax == uid.DeflatedExplicitVRLittleEndian:
+            head = BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(head.read(), _HEAD_SIZE))
+        implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
+        for element in data_element_generator(head, implicit, little, lambda tag, *_: int(tag) > last):
+            if isinstance(element.value, bytes):
+                found[keyword_for_tag(element.tag)] = decode_text(element.value)
+    return found

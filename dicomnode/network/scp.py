@@ -47,12 +47,13 @@ class Server:
 
     def start(self) -> None:
         settings = self._settings()
+        ipv6 = ":" in settings.host
         try:
             self._socket = socket.create_server(
                 (settings.host, settings.port),
-                family=socket.AF_INET6 if ":" in settings.host else socket.AF_INET,
+                family=socket.AF_INET6 if ipv6 else socket.AF_INET,
                 backlog=_BACKLOG,
-                dualstack_ipv6=settings.host == "::",
+                dualstack_ipv6=ipv6,  # so that "::" takes IPv4 senders too
             )
         except (OSError, ValueError) as error:
             raise NetworkError(

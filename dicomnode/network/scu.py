@@ -14,7 +14,7 @@ from dicomnode.network.client import Client
 from dicomnode.network.errors import NetworkError, Unsendable
 from dicomnode.network.link import STOPPING, Stop
 from dicomnode.network.negotiation import MAX_CONTEXTS, VERIFICATION, Context
-from dicomnode.network.part10 import FileMeta, read_file_meta
+from dicomnode.network.part10 import FileMeta, identify
 from dicomnode.network.status import SUCCESS, Result, classify, describe
 from dicomnode.network.transcoding import Decoder, transcode
 from dicomnode.settings.network import Destination
@@ -23,7 +23,9 @@ from dicomnode.text import printable
 __all__ = ["Outcome", "Result", "echo", "send"]
 
 _FALLBACKS = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
-_NEEDS_NO_CODEC = (*_FALLBACKS, uid.ExplicitVRBigEndian)
+# Small objects in these syntaxes need no value decoded, so they are transcoded without the child process.
+_PLAIN = (uid.ExplicitVRLittleEndian, uid.ExplicitVRBigEndian)
+_SMALL = 16 * CHUNK_SIZE
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class _Delivery:
         attempted = False
         try:
             with path.open("rb") as stream:
-                meta = read_file_meta(stream)
+                meta = identify(stream)
                 choices = [(meta.sop_class_uid, one) for one in (meta.transfer_syntax_uid, *_FALLBACKS)]
                 client = self._client_for(choices)
                 context = next((choice for choice in choices if choice in client.accepted), None)
@@ -139,7 +141,7 @@ class _Delivery:
             return chain([first], iter(lambda: stream.read(CHUNK_SIZE), b""))
         implicit = syntax == uid.ImplicitVRLittleEndian
         try:
-            if meta.transfer_syntax_uid in _NEEDS_NO_CODEC:
+            if meta.transfer_syntax_uid in _PLAIN and path.stat().st_size <= _SMALL:
                 return iter([transcode(path, implicit=implicit)])
             return self._decoder.transcode(path, implicit=implicit)
         except Unsendable as error:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 
+from dicomnode.network.errors import NetworkError
 from dicomnode.network.link import STOPPING, Link
 
 MAX_UNANNOUNCED = 256  # connections that have not been granted an association
@@ -45,8 +46,8 @@ class Slots:
                 elif time.monotonic() < deadline:
                     self._changed.wait(_WAIT_STEP_SECONDS)
                 else:
-                    break
-        return False
+                    return False
+        raise NetworkError("the connection was closed while it waited for a slot")
 
     def set_patience(self, link: Link, seconds: float) -> None:
         with self._changed:

@@ -18,7 +18,6 @@ from pydicom.pixels.utils import get_expected_length
 from dicomnode.network.channel import CHUNK_SIZE
 from dicomnode.network.errors import NetworkError, Unsendable
 from dicomnode.network.link import Link, Stop
-from dicomnode.text import printable
 
 MAX_DECODED_SIZE = 2 * 1024**3
 DECODE_SECONDS = 300.0
@@ -93,28 +92,30 @@ def _decompress(dataset: Dataset, syntax: uid.UID) -> None:
 
 
 class Decoder:
-    """Transcodes compressed objects in a child process, so that a codec's crash or hang costs one object."""
+    """Transcodes in a child process, so that a codec's crash, hang or appetite costs one object."""
 
     def __init__(self, stop: Stop | None) -> None:
         self._stop = stop
         self._child: tuple[subprocess.Popen[bytes], Link] | None = None
 
     def transcode(self, path: Path, *, implicit: bool) -> Iterator[bytes]:
+        for _ in range(2):  # the child may have been killed for a reason that is not this object's
+            try:
+                return self._ask(bytes(path), implicit)
+            except NetworkError:
+                self.close()
+                if self._stop and self._stop.is_set():
+                    raise
+        raise Unsendable("the decoder crashed or hung on it")
+
+    def _ask(self, name: bytes, implicit: bool) -> Iterator[bytes]:
         link = self._start()
-        name = bytes(path)
-        link.allow(DECODE_SECONDS, "the decoder")
-        try:
-            link.write(_REQUEST.pack(implicit, len(name)) + name)
-            success, length = _REPLY.unpack(link.read(_REPLY.size))
-            if not success:
-                raise Unsendable(printable(link.read(length).decode()))
-            pieces = [link.read(min(CHUNK_SIZE, length - at)) for at in range(0, length, CHUNK_SIZE)]
-        except NetworkError:
-            self.close()
-            if self._stop and self._stop.is_set():
-                raise
-            raise Unsendable("the decoder crashed or hung on it") from None
-        return iter(pieces)
+        link.allow(DECODE_SECONDS, "the decoder", sustained=True)
+        link.write(_REQUEST.pack(implicit, len(name)) + name)
+        success, length = _REPLY.unpack(link.read(_REPLY.size))
+        if not success:
+            raise Unsendable(link.read(length).decode())
+        return (link.read(min(CHUNK_SIZE, length - at)) for at in range(0, length, CHUNK_SIZE))
 
     def close(self) -> None:
         if self._child:
@@ -129,7 +130,7 @@ class Decoder:
             with theirs:
                 # Its warnings are dropped, since they quote values from the object.
                 command = [sys.executable, "-P", "-m", __name__]
-                process = subprocess.Popen(command, stdin=theirs, stderr=subprocess.DEVNULL)
+                process = subprocess.Popen(command, stdin=theirs.fileno(), stderr=subprocess.DEVNULL)
             self._child = process, Link(ours, self._stop)
         return self._child[1]
 

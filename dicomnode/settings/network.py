@@ -151,7 +151,9 @@ class Destination(Section):
     calling_ae_title: AETitle | None = None
     # A section, or `true` for the system's authorities and no client certificate.
     tls: DestinationTls | None = None
-    # The time to connect and agree on an association.
+    # How many associations the node may open to it at once.
+    associations: Annotated[int, Field(ge=1, le=16)] = 1
+    # The time to connect, and then again to agree on an association.
     connect_seconds: Timeout = 20
     # How long it may pause while taking an object, and then take to answer.
     timeout_seconds: Timeout = 60
