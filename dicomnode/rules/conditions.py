@@ -149,6 +149,10 @@ class Conditions(Section):
             raise Mistake("expected this keyword once, and it is under attributes too", min(repeated))
         return rest | {"attributes": loose | rest.get("attributes", {})} if loose else data
 
+    def __str__(self) -> str:
+        conditions = {name: value for name, value in self if value and name != "attributes"} | self.attributes
+        return " and ".join(f"{name} {_alternatives(value)}" for name, value in conditions.items())
+
     def covers(self, other: "Conditions") -> bool:
         """Whether these hold wherever the others do, as far as comparing what is written can show."""
         for condition in self.model_fields_set:
@@ -195,8 +199,12 @@ def _is_keyword(key: str, conditions: Iterable[str]) -> bool:
     return key[:1].isupper() and "_" not in key and key.lower() not in conditions
 
 
+def _alternatives(wanted: object) -> str:
+    return " or ".join(map(str, wanted)) if isinstance(wanted, tuple) else str(wanted)
+
+
 def _check(condition: str, wanted: tuple[T, ...], found: str, holds: Callable[[T], bool]) -> Check:
-    return Check(condition, " or ".join(map(str, wanted)), found, any(map(holds, wanted)))
+    return Check(condition, _alternatives(wanted), found, any(map(holds, wanted)))
 
 
 def _check_values(

@@ -72,6 +72,14 @@ class Rule(Section):
                 raise Mistake(_not_the_models(target.kernel, names, what), "convert_to", index)
         return self
 
+    def __str__(self) -> str:
+        when = str(self.when) or "every convertible series"
+        unless = "".join(f", unless {exception}" for exception in self.unless)
+        targets = ", ".join(map(str, self.convert_to))
+        extras = {"from": self.stand_in, "priority": self.priority, "hours": self.hours}
+        more = "".join(f"; {key} {value}" for key, value in extras.items() if value)
+        return f"{self.name}: {when}{unless} => {targets} => {', '.join(self.send_to)}{more}"
+
     def unconvertible_kernels(self) -> list[str]:
         """The kernels that ``when`` names and that this rule can only skip."""
         known = model_kernels(self.model)

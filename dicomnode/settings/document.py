@@ -83,7 +83,7 @@ class Document:
 
     def _decode(self, content: bytes) -> str:
         try:
-            text: str = Reader(content).prefix(len(content))  # type: ignore[no-untyped-call]
+            text: str = Reader(content).prefix(len(content))
         except ReaderError as error:
             raise self.error(
                 content.count(b"\n", 0, error.position) + 1,

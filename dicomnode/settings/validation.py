@@ -74,7 +74,7 @@ class _DataFolder(Section, extra="ignore"):
 
 
 class _OnlyDataFolder(TopLevel, extra="ignore"):
-    node: _DataFolder = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    node: _DataFolder = Field(default={}, validate_default=True)
 
 
 def data_dir_of(file: Path) -> Path:

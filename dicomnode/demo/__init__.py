@@ -1,0 +1,1 @@
+"""The whole round trip on one machine: a scanner, a real node and a small PACS."""
