@@ -73,6 +73,7 @@ destinations:
     host: 127.0.0.1
     port: 4242
     # calling_ae_title: KERNELNODE       # the node's AE title here, if it is not node.ae_title
+    # associations: 1                    # how many the node may open to it at once
     # connect_seconds: 20                # the time to connect and agree on an association
     # timeout_seconds: 60                # how long it may pause while taking an image, or take to answer
     # tls:                               # or `tls: true`: the system's authorities, no client certificate
