@@ -1,3 +1,174 @@
+"""``train``, ``evaluate`` and ``compare``."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
 import typer
+from typer import Argument, Option
+
+from dicomnode.text import printable
+from engine.errors import DicomnodeError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from trainer.training.loop import Observer
 
 app = typer.Typer()
+Settings = TypeVar("Settings", bound="BaseModel")
+
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Steps = Annotated[
+    int | None, Option(help="Stop after this many steps; a seeded CPU run then repeats exactly.")
+]
+Width = Annotated[int | None, Option(help="Channels at the finest scale.")]
+Seed = Annotated[int | None, Option(help="Decides the weights, the split and the patches.", show_default="0")]
+
+
+class Preset(StrEnum):
+    DEFAULT = "default"
+    PAPER = "paper"
+
+
+def _folders(text: str) -> object:
+    return Option(metavar="DIR", help=f"{text} May be repeated.", rich_help_panel="Images")
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    out: Annotated[Path, Option(metavar="FILE", help="The model file to write.")],
+    pairs: Annotated[list[Path] | None, _folders("Exams reconstructed with two kernels.")] = None,
+    soft: Annotated[list[Path] | None, _folders("Series in one soft kernel; no pairs needed.")] = None,
+    sharp: Annotated[list[Path] | None, _folders("Series in one sharp kernel.")] = None,
+    middle: Annotated[list[Path] | None, _folders("Series in a kernel between the two.")] = None,
+    middle_position: Annotated[
+        float | None, Option(help="The middle kernel's beta.", show_default="0.5")
+    ] = None,
+    recipe: Annotated[
+        Path | None, Option(metavar="FILE", help="Settings in YAML; options override it.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="The time budget.", show_default="10")] = None,
+    steps: Steps = None,
+    preset: Annotated[Preset | None, Option(help="The generator.", show_default="default")] = None,
+    width: Width = None,
+    init: Annotated[Path | None, Option(metavar="FILE", help="Fine-tune this model, or 'shipped'.")] = None,
+    folds: Annotated[int | None, Option(help="Cross-validate by patient first, within the budget.")] = None,
+    validation: Annotated[float | None, Option(help="The share held out.", show_default="0.1")] = None,
+    batch: Annotated[int | None, Option(help="Patches in a step.")] = None,
+    patch: Annotated[int | None, Option(help="Their side in pixels.", show_default="128")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adam's peak rate.")] = None,
+    seed: Seed = None,
+    device: Device = "auto",
+) -> None:
+    """Train a model on your own CT, with or without pairs. After an interruption, run it again to resume."""
+    from engine.models.info import SHIPPED_MODEL
+    from trainer.training import run
+    from trainer.training.recipe import Recipe
+
+    options = {name: value for name, value in context.params.items() if name in Recipe.model_fields}
+    if init == Path("shipped"):
+        options["init"] = SHIPPED_MODEL
+    if minutes is not None and steps is None:  # the budget that was typed replaces the recipe's
+        options["steps"] = _UNSET
+    settings = _settings(Recipe, recipe, options)
+    with _progress("Training") as observer:
+        model = run.train(settings, out, device, observer)
+    typer.echo(f"Wrote {out} (model {model.hash[:12]}), with curves and pictures in {run.report_folder(out)}")
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Exams reconstructed with two kernels.")],
+    model: Annotated[Path | None, Option(metavar="FILE", show_default="the shipped model")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write a table and pictures here.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="One JSON line for each conversion.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Measure a model against the real other kernel."""
+    from engine.models.info import read_model_info
+    from trainer.evaluation import paired
+
+    results = paired.evaluate(
+        folder, read_model_info(model), device, report, lambda note: typer.echo(printable(note), err=True)
+    )
+    lines = (
+        [json.dumps(asdict(r)) for r in results] if as_json else paired.table(results).markdown().splitlines()
+    )
+    for line in lines:
+        typer.echo(printable(line))
+
+
+@app.command()
+def compare(
+    recipe: Annotated[Path, Argument(metavar="RECIPE", help="The studies to run, in YAML.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the tables and figures go.")],
+    minutes: Annotated[float | None, Option(help="The time budget of each trained method.")] = None,
+    steps: Steps = None,
+    width: Width = None,
+    seed: Seed = None,
+    jobs: Annotated[int, Option(min=1, help="Methods to train at once.")] = 1,
+    device: Device = "auto",
+) -> None:
+    """Run the paper's comparisons and ablations, with the same budget for each method."""
+    from trainer.comparison.plan import Plan
+    from trainer.comparison.run import run_comparison
+
+    options = {"minutes": minutes, "steps": steps, "width": width, "seed": seed}
+    if minutes is not None or steps is not None:
+        options |= {name: _UNSET for name in ("minutes", "steps") if options[name] is None}  # type: ignore[misc]
+    with _progress("Comparing") as observer:
+        report = run_comparison(_settings(Plan, recipe, options), out, device, jobs, observer)
+    typer.echo(f"Wrote {report}")
+
+
+_UNSET = object()  # an option that takes a setting of the recipe away
+
+
+def _settings(kind: type[Settings], file: Path | None, options: Mapping[str, object]) -> Settings:
+    """A file's settings, overridden by the options that were given."""
+    from pydantic import ValidationError
+
+    from dicomnode.settings.document import Document
+    from dicomnode.settings.validation import validate
+
+    stored = validate(kind, Document(file)).model_dump(exclude_unset=True) if file else {}
+    given = {
+        name: None if value is _UNSET else value
+        for name, value in options.items()
+        if value not in (None, (), [])
+    }
+    try:
+        return kind.model_validate(stored | given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = f"--{first['loc'][0]} {first['input']}: ".replace("_", "-", 1) if first["loc"] else ""
+        raise DicomnodeError(option + first["msg"].removeprefix("Value error, ")) from None
+
+
+@contextmanager
+def _progress(title: str) -> Iterator["Observer"]:
+    """A bar on a terminal; elsewhere, a line whenever there is news."""
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn, TimeElapsedColumn
+
+    from trainer.training.loop import Observer
+
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn(), TextColumn("{task.fields[news]}"))
+    with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as bar:
+        task = bar.add_task(title, total=1, news="")
+
+        def advance(share: float, news: str) -> None:
+            if not console.is_terminal and news != bar.tasks[0].fields["news"]:
+                console.print(f"{share:4.0%} {news}")
+            bar.update(task, completed=share, news=news)
+
+        yield Observer(lambda message: console.print(printable(message)), advance)

@@ -76,7 +76,7 @@ class Generator(nn.Module):
         features = level
         if tuning.change is not None:
             change = apply_response(hu, tuning.change)
-            marks = (FLOOR_HU + 1 - hu.detach()).clamp_(0, 1)  # 1 where clipped, -1 in padding
+            marks = (hu == FLOOR_HU).float()  # 1 where clipped, -1 in padding
             if padding is not None:
                 marks.sub_(padding * (marks + 1))
             # Bounded inputs keep metal, far brighter than anything in training, from driving the U-Net.

@@ -81,3 +81,9 @@ class SpectralStage(nn.Module):
         travelled = torch.stack([target - source, source - target], dim=-1).relu()  # (N, leg, direction)
         log_gain = (travelled[..., None] * self.log_gain[route.path]).sum(dim=(1, 2))
         return functional.pad(log_gain, (1, 0)).exp()
+
+    def forward(self, images: Tensor, route: Route) -> Tensor:
+        """The stage's result on its own, for images (N, 1, H, W)."""
+        return apply_response(
+            images, spectral_response(self.curves(route), route.spacing_mm, images.shape[-2:])
+        )

@@ -1,0 +1,1 @@
+"""Finding, caching, splitting and sampling the slices that training and evaluation use."""

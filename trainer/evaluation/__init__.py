@@ -1,0 +1,1 @@
+"""Measuring converted images against real ones."""

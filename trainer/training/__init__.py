@@ -1,0 +1,1 @@
+"""Training a generator, on pairs or adversarially without them."""

@@ -1,0 +1,115 @@
+"""The training loop: budget, learning rate, validation, checkpoints and divergence."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainer.errors import Diverged
+from trainer.training import checkpoint
+from trainer.training.checkpoint import History, Record
+from trainer.training.method import Method
+
+VALIDATIONS = 12  # at least, in a run long enough to afford them
+VALIDATION_TIME_SHARE = 0.08
+CHECKPOINT_SECONDS = 60.0
+WARM_UP_STEPS = 30
+DIVERGED_FACTOR = 4.0  # times the score before training
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever is reached first."""
+
+    seconds: float | None
+    steps: int | None
+
+    def used(self, seconds: float, steps: int) -> float:
+        spent = ((seconds, self.seconds), (steps, self.steps))
+        return max(done / whole if whole > 0 else 1.0 for done, whole in spent if whole is not None)
+
+
+@dataclass(frozen=True)
+class Observer:
+    say: Callable[[str], None] = lambda message: None
+    advance: Callable[[float, str], None] = lambda share, news: None
+
+
+def run(
+    method: Method, budget: Budget, seed: int, observer: Observer, state: Path | None = None, run_id: str = ""
+) -> History:
+    """Train, and leave the best averaged weights in ``method.averaged``. ``state`` makes the run resumable."""
+    restored = checkpoint.restore(state, method, run_id) if state else None
+    best, history = restored or ({}, History(run=run_id))
+    step, before = (history.records[-1].step, history.records[-1].seconds) if restored else (0, 0.0)
+    if restored:
+        observer.say(f"Resuming at step {step}, after {before:.0f} s of training.")
+    start = time.monotonic() - before
+    losses: list[dict[str, Tensor]] = []
+    cost, due = 0.0, not restored
+    while True:
+        if due:
+            began = time.monotonic()
+            record = Record(step=step, seconds=began - start, score=method.score(), losses=_means(losses))
+            history.records.append(record)
+            _check(history, method.score_name, final=False)
+            if history.best is record:
+                best = {name: tensor.clone() for name, tensor in method.averaged.state_dict().items()}
+            if state:
+                checkpoint.save(state, method, best, history)
+            cost, losses = time.monotonic() - began, []
+        last = history.records[-1]
+        now = time.monotonic() - start
+        used = budget.used(now + cost, step)  # the last validation has to fit in too
+        observer.advance(min(used, 1), f"step {last.step}: {method.score_name} {last.score:.2f}")
+        if used >= 1 and step == last.step:
+            break
+        if used < 1:
+            _set_rate(method, used, step)
+            losses.append(method.step(np.random.default_rng([seed, step])))
+            method.average.update_parameters(method.network)
+            step += 1
+        waited = now - last.seconds
+        turn = int(budget.used(now, step) * VALIDATIONS) > int(
+            budget.used(last.seconds, last.step) * VALIDATIONS
+        )
+        affordable = waited * VALIDATION_TIME_SHARE >= cost
+        # A run that counts steps validates at set steps alone, so that it repeats exactly.
+        timely = turn if budget.seconds is None else affordable and (turn or waited > CHECKPOINT_SECONDS)
+        broken = step % 20 == 0 and bool(losses) and not all(map(math.isfinite, _means(losses[-1:]).values()))
+        due = used >= 1 or timely or broken
+    _check(history, method.score_name, final=True)
+    method.averaged.load_state_dict(best)
+    return history
+
+
+def _set_rate(method: Method, used: float, step: int) -> None:
+    factor = min((step + 1) / WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * used)) / 2
+    for optimizer in method.optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * factor
+
+
+def _means(losses: list[dict[str, Tensor]]) -> dict[str, float]:
+    return {
+        name: float(torch.stack([one[name] for one in losses]).mean())
+        for name in (losses[0] if losses else ())
+    }
+
+
+def _check(history: History, score_name: str, *, final: bool) -> None:
+    """A bad score may pass, so it takes three in a row, or the last; a number that is not finite never does."""
+    first, last = history.records[0], history.records[-1]
+    advice = "No model was written; try a lower --learning-rate"
+    if not all(map(math.isfinite, (last.score, *last.losses.values()))):
+        raise Diverged(f"training diverged by step {last.step}: its losses are no longer finite. {advice}")
+    if all(record.score > DIVERGED_FACTOR * first.score for record in history.records[-1 if final else -3 :]):
+        raise Diverged(
+            f"training diverged by step {last.step}: the {score_name} rose from {first.score:.1f} "
+            f"to {last.score:.3g}. {advice}"
+        )

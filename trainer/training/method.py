@@ -1,0 +1,97 @@
+"""What the training loop needs from a way of training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
+
+from engine.networks.architecture import Architecture
+from engine.networks.generator import FLOOR_HU, Generator
+from engine.networks.route import Route
+from trainer.data.store import Item
+
+
+class TwoGenerators(nn.Module):
+    """A generator for each direction, as in the vanilla CycleGAN and the paper's supervised baseline."""
+
+    def __init__(self, to_sharp: Generator, to_soft: Generator) -> None:
+        super().__init__()
+        self.to_sharp, self.to_soft = to_sharp, to_soft
+        self.architecture: Architecture = to_sharp.architecture
+
+    def convert(self, hu: Tensor, route: Route, padding: Tensor | None = None) -> Tensor:
+        output = torch.empty_like(hu)
+        for generator, chosen in ((self.to_sharp, route.beta == 0), (self.to_soft, route.beta == 1)):
+            if len(index := chosen.nonzero()[:, 0]):
+                plain = Route.of(0, 0, 0, route.spacing_mm[index])  # F(0) is plain instance normalisation
+                output[index] = generator.convert(
+                    hu[index], plain, None if padding is None else padding[index]
+                )
+        return output
+
+
+Network = Generator | TwoGenerators
+
+
+class Example(NamedTuple):
+    title: str
+    source: NDArray[np.float32]
+    converted: NDArray[np.float32]
+    real: NDArray[np.float32]  # of the target kernel
+    paired: bool = True  # whether that is the same slice
+
+
+class Method(nn.Module, ABC):
+    """Holds every tensor that a resumed run needs, so its state dict is the checkpoint."""
+
+    score_name: str
+    optimizers: list[torch.optim.Adam]
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.network = network.to(device)
+        self.average = AveragedModel(self.network, multi_avg_fn=_running_average).requires_grad_(False)
+
+    @property
+    def averaged(self) -> Network:
+        """The running average of the weights: steadier than the last step, and the one that is kept."""
+        assert isinstance(self.average.module, Network)
+        return self.average.module
+
+    @abstractmethod
+    def step(self, random: np.random.Generator) -> dict[str, Tensor]:
+        """Learn from one batch, and return its losses."""
+
+    @abstractmethod
+    def score(self) -> float:
+        """How bad the averaged network is on the validation slices."""
+
+    @abstractmethod
+    def examples(self) -> list[Example]: ...
+
+    def adam(self, groups: Sequence[dict[str, object]], betas: tuple[float, float]) -> torch.optim.Adam:
+        return torch.optim.Adam([{**group, "peak": group["lr"]} for group in groups], betas=betas, fused=True)
+
+
+def _running_average(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Tensor | int) -> None:
+    """Average over about the last twentieth of the steps so far, and at most 500 of them."""
+    torch._foreach_lerp_(list(averages), list(currents), max(20 / (20 + int(count)), 0.002))
+
+
+@torch.no_grad()
+def convert_slice(
+    network: Network, hu: NDArray[np.float32], item: Item, path: int, alpha: float, beta: float
+) -> NDArray[np.float32]:
+    """Convert a whole slice whose padding, the item's, is filled."""
+    device = next(network.parameters()).device
+    image, padding = (
+        torch.from_numpy(plane.astype(np.float32)).to(device)[None, None] for plane in (hu, item.planes[-1])
+    )
+    route = Route.of(path, alpha, beta, torch.tensor(item.spacing_mm, device=device))
+    return network.convert(image, route, padding)[0, 0].clamp(min=FLOOR_HU).cpu().numpy()
