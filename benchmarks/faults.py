@@ -14,10 +14,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from dicomnode.network.scu import send
-from dicomnode.settings.network import Destination
 from tests.support.node import SHARPEN, Node, made_from, make_series, source_uid
-from tests.support.peers import HOST, scripted_pacs
+from tests.support.peers import scripted_pacs
 
 VICTIMS = ("every process", "main process", "receiver", "worker", "sender")
 PHASES = ("receiving", "converting", "sending")
@@ -45,7 +43,7 @@ class Round:
         self.acknowledged = set()
 
     def push(self, files):
-        for outcome in send(Destination(ae_title="KERNELNODE", host=HOST, port=self.node.port), "CT1", files):
+        for outcome in self.node.send(files):
             if outcome.delivered:
                 self.acknowledged.add(self.uids[outcome.path])
             time.sleep(0.003)  # a scanner's pace, so that there is a middle to kill in

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dicomnode.records.events import Event
+from dicomnode.records.words import counted
 
 if TYPE_CHECKING:
     from dicomnode.records.folder import DataFolder
@@ -167,10 +168,10 @@ def purge(
     folder = _folder(config)
     with writing(folder, scrub=True) as tx:
         purged = purge(tx, folder, patient, before)
-    print(f"Purged {purged.studies} studies.")
+    print(f"Purged {counted(purged.studies, 'study')}.")
     if purged.unfinished:
         print(
-            f"{purged.unfinished} studies have undelivered work, and were left. Purge again when it is "
+            f"Left {counted(purged.unfinished, 'study')} with undelivered work. Purge again when it is "
             "delivered or dismissed.",
             file=sys.stderr,
         )
@@ -203,7 +204,7 @@ def retry(
             message = "The series will be converted again; `dicomnode audit` shows what the rules decide."
         else:
             changed = actions.retry(tx, series, destination, held=held)
-            message = f"Trying {changed.jobs} conversions and {changed.deliveries} deliveries again."
+            message = f"Trying {changed} again."
     _done(folder, message)
 
 
@@ -217,4 +218,4 @@ def dismiss(
 
     with writing(_folder(config)) as tx:
         changed = actions.dismiss(tx, series)
-    print(f"Gave up {changed.jobs} conversions and {changed.deliveries} deliveries, and cleared the flags.")
+    print(f"Gave up {changed}, and cleared the flags.")

@@ -1,11 +1,10 @@
 """The changes of a job's state, each with its audit row. Commands use these too, so they import no DICOM."""
 
 import logging
-from typing import Any
 
-from sqlalchemy import ColumnElement, Row, exists, func, literal, select
+from sqlalchemy import ColumnElement, exists, func, literal, select
 
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.schema import (
     DeliveryState,
@@ -18,6 +17,7 @@ from dicomnode.records.schema import (
     series,
     tasks,
 )
+from dicomnode.records.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +33,11 @@ _FINISHED = (
 )
 
 
-def series_row(tx: Transaction, series_id: int) -> Row[Any]:
+def series_row(tx: Transaction, series_id: int) -> Record:
     return tx.execute(select(series).where(series.c.id == series_id)).one()
 
 
-def job_row(tx: Transaction, job_id: int) -> Row[Any]:
+def job_row(tx: Transaction, job_id: int) -> Record:
     return tx.execute(select(jobs).where(jobs.c.id == job_id)).one()
 
 
@@ -71,16 +71,11 @@ def release_finished(tx: Transaction) -> None:
         update_job(tx, job.id, state=JobState.RELEASED)
         update_series(tx, job.series_id, touched=tx.now)
         where = ", ".join(job.destinations) or "no destination"
-        log.info(
-            "series %s: rule %s made %d images for %s",
-            series_row(tx, job.series_id).uid,
-            job.rule,
-            count,
-            where,
-        )
+        uid = series_row(tx, job.series_id).uid
+        log.info("series %s: %s as %s ready for %s", uid, counted(count, "image"), job.target, where)
 
 
-def fail(tx: Transaction, job: Row[Any], reason: str, sop_uid: str | None = None) -> None:
+def fail(tx: Transaction, job: Record, reason: str, sop_uid: str | None = None) -> None:
     """Hold back all that a job has not released yet."""
     row = series_row(tx, job.series_id)
     update_job(tx, job.id, state=JobState.FAILED, error=reason)
@@ -88,19 +83,19 @@ def fail(tx: Transaction, job: Row[Any], reason: str, sop_uid: str | None = None
     tx.audit(Event.FAILED, row, job, sop_uid=sop_uid, stage="converting", reason=reason)
 
 
-def reopen(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Row[Any]]:
+def reopen(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Record]:
     update = jobs.update().where(*conditions).values(state=JobState.OPEN, crashes=0, error=None)
     return list(tx.execute(update.returning(jobs)))
 
 
-def cancel(tx: Transaction, job: Row[Any]) -> None:
+def cancel(tx: Transaction, job: Record) -> None:
     """Drop what a job has not delivered. Retention removes its files."""
     tx.execute(tasks.delete().where(tasks.c.job_id == job.id))
     tx.execute(deliveries.delete().where(deliveries.c.job_id == job.id))
     update_job(tx, job.id, state=JobState.CANCELLED)
 
 
-def note_damage(tx: Transaction, row: Row[Any], sop_uid: str, reason: str) -> None:
+def note_damage(tx: Transaction, row: Record, sop_uid: str, reason: str) -> None:
     log.error("image %s of series %s is damaged: %s", sop_uid, row.uid or "unknown", reason)
     tx.audit(Event.FAILED, row, sop_uid=sop_uid, peer=row.sender, stage="reading", reason=reason)
     unflagged = series.update().where(series.c.id == row.id, series.c.alert.is_(None))
@@ -131,7 +126,7 @@ def hold_for_correction(tx: Transaction, series_id: int) -> None:
             alert_wrong_patient(tx, job)
 
 
-def alert_wrong_patient(tx: Transaction, job: Row[Any]) -> None:
+def alert_wrong_patient(tx: Transaction, job: Record) -> None:
     row = series_row(tx, job.series_id)
     where = ", ".join(job.destinations)
     alert = f"{_CORRECTED} after its conversion was sent; remove the converted series from {where}"
@@ -141,7 +136,7 @@ def alert_wrong_patient(tx: Transaction, job: Row[Any]) -> None:
         tx.audit(Event.ALERT, row, job, reason=alert)
 
 
-def _first_damaged(tx: Transaction, series_id: int) -> Row[Any] | None:
+def _first_damaged(tx: Transaction, series_id: int) -> Record | None:
     damaged = (
         images.c.series_id == series_id,
         images.c.reason.is_not(None),

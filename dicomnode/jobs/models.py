@@ -1,4 +1,4 @@
-"""The node's own copies of models, named by hash, so that a job can finish with the one that it began with."""
+"""The node's copies of models, named by hash, so that a job can finish with the one that it began with."""
 
 import hashlib
 

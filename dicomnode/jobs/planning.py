@@ -7,12 +7,12 @@ kernel belongs to the same jobs, whether it came earlier or comes days later.
 import logging
 from typing import Any
 
-from sqlalchemy import Row, bindparam, exists, literal, select
+from sqlalchemy import bindparam, exists, literal, select
 
 from dicomnode.jobs import lifecycle
 from dicomnode.jobs.models import keep_model
 from dicomnode.receiving.arrival import Arrival, explain, read_arrival
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import (
@@ -48,7 +48,7 @@ class Planner:
         self._folder = folder
         self._jobs: dict[tuple[int, str], list[int]] = {}
 
-    def add(self, row: Row[Any], arrival: Arrival, values: dict[str, Any]) -> None:
+    def add(self, row: Record, arrival: Arrival, values: dict[str, Any]) -> None:
         """Record a convertible image, given as its columns, with the conversions that it needs."""
         key = (row.id, arrival.kernel)
         if key not in self._jobs:
@@ -61,7 +61,7 @@ class Planner:
         image_id = self._tx.execute(_ADD_IMAGE, values | {"state": ImageState.TAKEN}).lastrowid
         self._tx.execute(_ADD_TASK, [{"job_id": job_id, "image_id": image_id} for job_id in self._jobs[key]])
 
-    def skipped(self, row: Row[Any], arrival: Arrival, reason: str, **detail: Any) -> None:
+    def skipped(self, row: Record, arrival: Arrival, reason: str, **detail: Any) -> None:
         """Audit a reason once for each series, not once for each of its thousand slices."""
         if not self._tx.execute(_SAME_REASON, {"id": row.id, "why": reason}).scalar():
             log.info("series %s: skipped: %s", row.uid, reason)
@@ -92,7 +92,7 @@ class Planner:
             if not started:
                 self._tx.audit(Event.DECIDED, row, peer=row.sender, reason=last)
 
-    def _join(self, row: Row[Any], kernel: str) -> list[int]:
+    def _join(self, row: Record, kernel: str) -> list[int]:
         """The jobs that a series has already. Those that were finished are opened for the late slice."""
         mine = (jobs.c.series_id == row.id, jobs.c.kernel == kernel)
         self._tx.execute(
@@ -103,9 +103,10 @@ class Planner:
         )
 
     def _decide(
-        self, row: Row[Any], arrival: Arrival, run: int, *, quiet: bool = False
+        self, row: Record, arrival: Arrival, run: int, *, quiet: bool = False
     ) -> tuple[list[int], str | None]:
         """Return the new jobs, or the reason for none."""
+        detail: dict[str, Any]
         try:
             decision = decide(self._settings, arrival.header, arrival.sender)
             plans = _plans(arrival, decision, run)
@@ -144,7 +145,7 @@ class Planner:
         return job_ids, None
 
 
-def _convertible(row: Row[Any]) -> tuple[Any, ...]:
+def _convertible(row: Record) -> tuple[Any, ...]:
     return images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE), images.c.kept
 
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import count
-from typing import Any
 
-from sqlalchemy import Row, bindparam, exists, func, select
+from sqlalchemy import bindparam, exists, func, select
 
 from dicomnode.jobs import lifecycle
 from dicomnode.jobs.chunks import Chunk, ChunkFailed, Converted, Ready, Started, Trouble
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import JobState, images, jobs, outputs, series, tasks
@@ -59,7 +58,7 @@ _OWED = (
 @dataclass(frozen=True)
 class _Flight:
     job_id: int
-    images: dict[int, Row[Any]]
+    images: dict[int, Record]
 
 
 def owed_bytes(tx: Transaction) -> int:
@@ -111,7 +110,7 @@ class Queue:
                 chunk = Chunk(number, job.id, job.model, job.plan, {row.id: row.name for row in rows})
                 tx.after_commit(partial(self._worker.send, chunk))
 
-    def _next_images(self, tx: Transaction, job: Row[Any]) -> list[Row[Any]]:
+    def _next_images(self, tx: Transaction, job: Record) -> list[Record]:
         busy = [key for flight in self._flights.values() if flight.job_id == job.id for key in flight.images]
         rows, size = [], 0
         for row in tx.execute(_NEXT_IMAGES, {"job": job.id, "busy": busy, "most": self._chunk_size}).all():
@@ -156,8 +155,8 @@ class Queue:
         elif failure.trouble == Trouble.PERHAPS_PASSING:
             self._crashed(tx, flight, failure.reason)
         elif job := _still_wanted(tx, flight, failure.image_id):
-            image = None if failure.image_id is None else flight.images[failure.image_id]
-            lifecycle.fail(tx, job, failure.reason, image and image.sop_uid)
+            sop_uid = None if failure.image_id is None else flight.images[failure.image_id].sop_uid
+            lifecycle.fail(tx, job, failure.reason, sop_uid)
 
     @staticmethod
     def _crashed(tx: Transaction, flight: _Flight, reason: str) -> None:
@@ -172,7 +171,7 @@ class Queue:
             tx.audit(Event.INTERRUPTED, row, job, reason=f"{reason}; trying again")
 
 
-def _still_wanted(tx: Transaction, flight: _Flight, image_id: int | None = None) -> Row[Any] | None:
+def _still_wanted(tx: Transaction, flight: _Flight, image_id: int | None = None) -> Record | None:
     """The job of a chunk that failed, unless it has been stopped, or mended by a resend, since."""
     ids = list(flight.images) if image_id is None else [image_id]
     pending = exists().where(tasks.c.job_id == jobs.c.id, tasks.c.image_id.in_(ids))

@@ -7,14 +7,14 @@ are right as they stand if an association aborts, or if the receiver or the whol
 import logging
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import func, select
 
 from dicomnode.receiving.gaps import find_gaps
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.schema import CONVERTIBLE, images, series
+from dicomnode.records.words import counted
 from dicomnode.settings.node import NodeSection
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Completion:
         else:
             self._wait(tx, ended.touched, node.resend_wait, interrupted=True)
             row = tx.execute(select(series).where(series.c.id == ended.current)).one()
-            reason = f"the association broke off or had images refused; waiting {node.resend_wait:g} s for a resend"
+            reason = f"the transfer broke off or was refused; waiting {node.resend_wait:g} s for a resend"
             log.warning("series %s from %s: %s", row.uid, row.sender, reason)
             tx.audit(Event.INTERRUPTED, row, peer=row.sender, reason=reason)
 
@@ -79,7 +79,7 @@ class Completion:
         earliest = tx.execute(select(func.min(series.c.deadline)).where(*waiting)).scalar()
         self.next_deadline = math.inf if earliest is None else earliest
 
-    def _close(self, tx: Transaction, row: Row[Any]) -> None:
+    def _close(self, tx: Transaction, row: Record) -> None:
         query = select(images.c.instance_number, images.c.position)
         slices = tx.execute(query.where(images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))).all()
         gaps = find_gaps((number, position) for number, position in slices)
@@ -91,7 +91,7 @@ class Completion:
         )
         for sending in self._open.values():
             sending.touched.discard(row.id)
-        log.info("series %s from %s is complete: %d images", row.uid, row.sender, row.image_count)
+        log.info("series %s from %s is complete: %s", row.uid, row.sender, counted(row.image_count, "image"))
         if slices:
             tx.audit(Event.COMPLETE, row, peer=row.sender, images=row.image_count)
         if gaps is not None:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from statistics import median_low
 
+from dicomnode.records.words import counted
+
 _WIDE = 1.5  # a step this many times the usual one has room for another slice
 _NEIGHBOURS = 3  # on each side, which set the usual step; a head is often thin below and thick above
 
@@ -19,12 +21,13 @@ def find_gaps(slices: Iterable[tuple[int | None, float | None]]) -> str | None:
     positions = sorted(set(placed))
     if wide := _wide_steps(positions):
         start, end = wide[0]
-        return f"{_count(wide)} in the slice positions, the first from {start:g} to {end:g} mm"
+        return f"{counted(len(wide), 'gap')} in the slice positions, the first from {start:g} to {end:g} mm"
     if len(positions) < len(placed) or not placed:
         numbers = sorted({number for number, _ in slices if number is not None})
         phases = len(placed) / len(positions) if positions else 1
         if (not placed or phases != int(phases)) and (wide := _wide_steps(numbers)):
-            return f"{_count(wide)} in the instance numbers, the first from {wide[0][0]} to {wide[0][1]}"
+            start, end = wide[0]
+            return f"{counted(len(wide), 'gap')} in the instance numbers, the first from {start} to {end}"
     return None
 
 
@@ -38,7 +41,3 @@ def _wide_steps(values: "list[float] | list[int]") -> list[tuple[float, float]]:
         if usual and step > _WIDE * max(usual):
             wide.append(pairs[index])
     return wide
-
-
-def _count(wide: list[tuple[float, float]]) -> str:
-    return "1 gap" if len(wide) == 1 else f"{len(wide)} gaps"

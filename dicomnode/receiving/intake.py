@@ -4,9 +4,8 @@ import logging
 import time
 from collections import deque
 from functools import partial
-from typing import Any
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 
 from dicomnode.jobs import lifecycle
 from dicomnode.jobs.planning import Planner
@@ -16,7 +15,7 @@ from dicomnode.receiving.completion import Completion
 from dicomnode.receiving.digests import Digests
 from dicomnode.receiving.placement import Placement, Placer
 from dicomnode.receiving.receiver import Arrived, Ended, Refused
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import ImageState, images, series, tasks
@@ -133,7 +132,7 @@ class _Batch:
             return ImageState.TAKEN  # retention had removed the file, and now a rerun has it again
         return arrival.state
 
-    def _conflict(self, row: Row[Any], arrival: Arrival, other: Row[Any], difference: str) -> None:
+    def _conflict(self, row: Record, arrival: Arrival, other: Record, difference: str) -> None:
         self._tx.audit(
             Event.CONFLICT,
             row,

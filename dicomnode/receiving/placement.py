@@ -2,15 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 
 from dicomnode.jobs.lifecycle import next_run
 from dicomnode.receiving.arrival import Arrival
 from dicomnode.receiving.digests import Digests, same_bytes
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import CURRENT, ImageState, images, series, subjects
 
@@ -24,11 +23,11 @@ _EARLIER = (
 
 @dataclass(frozen=True)
 class Placement:
-    series: Row[Any]
-    earlier: Row[Any] | None = None  # the copy of this image that the series already has
+    series: Record
+    earlier: Record | None = None  # the copy of this image that the series already has
     same: bool = False  # that copy has the same pixels; if not, it could not be read or compared
     digest: str | None = None
-    conflicts: tuple[tuple[Row[Any], str], ...] = ()  # other images with this UID, and what differs
+    conflicts: tuple[tuple[Record, str], ...] = ()  # other images with this UID, and what differs
 
 
 class Placer:
@@ -40,7 +39,7 @@ class Placer:
         self._folder = folder
         self._digests = digests
         self._subjects: dict[tuple[str, str], int] = {}
-        self._versions: dict[tuple[str, int], list[Row[Any]]] = {}
+        self._versions: dict[tuple[str, int], list[Record]] = {}
 
     def place(self, arrival: Arrival) -> Placement:
         subject = self._subject(arrival)
@@ -71,16 +70,16 @@ class Placer:
         free = [version for version in versions if version.id not in taken]
         return Placement(self._choose(arrival, subject, free), digest=digest, conflicts=tuple(conflicts))
 
-    def on_disk(self, image: Row[Any]) -> bool:
+    def on_disk(self, image: Record) -> bool:
         return bool(image.kept) and (self._folder.images / image.name).exists()
 
-    def _digest_of(self, image: Row[Any]) -> str | None:
+    def _digest_of(self, image: Record) -> str | None:
         if image.digest is not None or not image.kept:
             return image.digest  # type: ignore[no-any-return]
         folder = self._folder.images if self.on_disk(image) else self._folder.inbox  # it moves on commit
         return self._digests.of(folder / image.name, strict=image.state != ImageState.SKIPPED)
 
-    def _choose(self, arrival: Arrival, subject: int, versions: list[Row[Any]]) -> Row[Any]:
+    def _choose(self, arrival: Arrival, subject: int, versions: list[Record]) -> Record:
         """The fullest version, so that one odd slice does not draw the rest of a series after it."""
         if versions:
             return max(versions, key=lambda row: (row.image_count + self.added[row.id], row.id))
@@ -95,7 +94,7 @@ class Placer:
         self._versions[arrival.series_uid, subject].append(row)
         return row
 
-    def _versions_of(self, uid: str, subject: int) -> list[Row[Any]]:
+    def _versions_of(self, uid: str, subject: int) -> list[Record]:
         if (uid, subject) not in self._versions:
             query = select(series).where(series.c.uid == uid, series.c.subject_id == subject)
             self._versions[uid, subject] = list(self._tx.execute(query))
@@ -119,7 +118,7 @@ class Placer:
         return self._subjects[key]
 
 
-def _difference(image: Row[Any], arrival: Arrival) -> str:
+def _difference(image: Record, arrival: Arrival) -> str:
     if image.identity != arrival.identity:
         return "patient"
     return "series" if image.series_uid != arrival.series_uid else "study"

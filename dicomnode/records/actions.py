@@ -4,14 +4,13 @@ import os
 import pwd
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import ColumnElement, Row, exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from dicomnode.jobs import lifecycle
 from dicomnode.records import retention
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import (
@@ -26,6 +25,7 @@ from dicomnode.records.schema import (
     series,
     subjects,
 )
+from dicomnode.records.words import counted
 from engine.errors import DicomnodeError
 
 
@@ -37,6 +37,9 @@ class NotPossible(DicomnodeError):
 class Changed:
     jobs: int
     deliveries: int
+
+    def __str__(self) -> str:
+        return f"{counted(self.jobs, 'conversion')} and {counted(self.deliveries, 'delivery')}"
 
 
 @dataclass(frozen=True)
@@ -141,7 +144,7 @@ def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: d
     return Purged(purged, tx.execute(select(func.count()).select_from(subjects).where(*chosen)).scalar_one())
 
 
-def _versions(tx: Transaction, series_uid: str) -> list[Row[Any]]:
+def _versions(tx: Transaction, series_uid: str) -> list[Record]:
     rows = tx.execute(select(series).where(series.c.uid == series_uid).order_by(series.c.id)).all()
     if not rows:
         raise NotPossible(

@@ -40,6 +40,9 @@ _SET_FACT = insert(facts).on_conflict_do_update(
 )
 
 
+Record = Row[*tuple[Any, ...]]  # a row of any shape
+
+
 class RecordsError(DicomnodeError):
     """The database cannot be used as it is."""
 
@@ -57,8 +60,8 @@ class Transaction:
     def audit(
         self,
         event: Event,
-        series: Row[Any] | None = None,
-        job: Row[Any] | None = None,
+        series: Record | None = None,
+        job: Record | None = None,
         *,
         sop_uid: str | None = None,
         derived_uid: str | None = None,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from engine.errors import DicomnodeError
 
-_LOCK_PATIENCE = 2.0  # seconds; a killed node's children, and `status`, hold the lock for a moment
+_LOCK_PATIENCE = 2.0  # seconds; a killed node's children hold the lock for a moment
 
 
 class AlreadyRunning(DicomnodeError):
@@ -64,27 +64,26 @@ class DataFolder:
 
     @contextmanager
     def claim(self) -> Iterator[int]:
-        """Be the only node here. The lock lasts until every process that has its descriptor is gone."""
-        descriptor = os.open(self.root / "node.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
+        """Be the only node here. The claim lasts until every process that has its descriptor is gone."""
+        with (self.root / "node.lock").open("ab") as lock:
             give_up = time.monotonic() + _LOCK_PATIENCE
-            while not _try_lock(descriptor, fcntl.LOCK_EX):
+            while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
                 if time.monotonic() > give_up:
                     raise AlreadyRunning(
-                        f"another node (process {os.pread(descriptor, 20, 0).decode()}) is already running "
-                        f"on {self.root}; stop it, or give this one its own node.data_dir"
+                        f"another node (process {self.claimant() or 'unknown'}) is already running on "
+                        f"{self.root}; stop it, or give this one its own node.data_dir"
                     )
                 time.sleep(0.05)
-            os.ftruncate(descriptor, os.pwrite(descriptor, f"{os.getpid()}".encode(), 0))
-            yield descriptor
-        finally:
-            os.close(descriptor)
+            with (self.root / "node.pid").open("w") as pid:  # this lock is the main process's alone
+                print(os.getpid(), file=pid, flush=True)
+                fcntl.flock(pid, fcntl.LOCK_EX)
+                yield lock.fileno()
 
     def claimant(self) -> str | None:
         """The process number of the node that runs here, or None."""
         try:
-            with (self.root / "node.lock").open() as lock:
-                return None if _try_lock(lock.fileno(), fcntl.LOCK_SH) else lock.read()
+            with (self.root / "node.pid").open() as pid:
+                return None if _try_lock(pid.fileno(), fcntl.LOCK_SH) else pid.read().strip()
         except FileNotFoundError:
             return None
 

@@ -7,15 +7,12 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any, TextIO
 
+from dicomnode.records.events import Event
 from dicomnode.records.search import COLUMNS
+from dicomnode.records.words import counted
 from dicomnode.text import csv_cell, printable
 
-_FOR_EACH_IMAGE = (
-    "sop_class",
-    "address",
-    "derived_series_uid",
-    "seconds",
-)  # detail that a summary leaves out
+_UNSHOWN = {Event.RECEIVED: ("sop_class", "address"), Event.FAILED: ("status",)}  # --json has these
 _CURES = {
     "alert": "dicomnode dismiss --series UID, once it is dealt with",
     "failed": "send the series again, or dicomnode retry",
@@ -60,24 +57,33 @@ def _heading(row: dict[str, Any]) -> str:
 
 
 def _summary(row: dict[str, Any]) -> tuple[str, str]:
-    towards = "to" if row["event"] == "sent" or row["detail"].get("stage") == "sending" else "from"
-    parts = [f"{towards} {row['peer']}"] if row["peer"] else []
-    if row["rule"] and row["event"] != "sent":
-        parts.append(f"rule {row['rule']}")
-    if row["event"] == "converted":
-        parts.append(f"model {row['model'][:12]}")
-    for key, value in row["detail"].items():
-        if value and (key not in _FOR_EACH_IMAGE or row["event"] == "refused" or row["series_uid"] is None):
-            parts.append(key if value is True else _plain(value) if key == "reason" else _plain({key: value}))
-    return row["event"], "; ".join(parts)
+    event, detail = row["event"], row["detail"]
+    towards = "to" if event in (Event.SENT, Event.RETRIED) or detail.get("stage") == "sending" else "from"
+    parts = [f"{towards} {row['peer']}"] if row["peer"] and event != Event.DECIDED else []
+    if event == Event.DECIDED:
+        return event, _decision(row["rule"], detail)
+    if event == Event.CONVERTED:
+        return event, f"to {detail['target']}; model {row['model'][:12]}; on {detail['device']}"
+    for key, value in detail.items():
+        if key == "reason":
+            parts.append(value)
+        elif key not in _UNSHOWN.get(event, ()) and value is not False:
+            shown = ", ".join(value) if isinstance(value, list) else value
+            parts.append(key.replace("_", " ") + ("" if value is True else f" {shown}"))
+    return event, "; ".join(parts)
 
 
-def _plain(value: object) -> str:
-    if isinstance(value, dict):
-        return " ".join(
-            f"{key.replace('_', ' ')} {_plain(item)}" for key, item in value.items() if item is not None
-        )
-    return ", ".join(map(_plain, value)) if isinstance(value, list) else str(value)
+def _decision(rule: str | None, detail: dict[str, Any]) -> str:
+    if "reason" in detail:
+        return f"skipped{f' by rule {rule}' if rule else ''}: {detail['reason']}"
+    targets = [
+        f"{one['target']} (skipped: {one['skipped']})" if "skipped" in one else one["kernel"] or one["target"]
+        for one in detail["targets"]
+    ]
+    part = f"; {detail['body_part']}, by {detail.get('body_part_evidence')}" if "body_part" in detail else ""
+    hours = f"; during {detail['hours']}" if "hours" in detail else ""
+    where = ", ".join(detail["send_to"]) or "no destination"
+    return f"rule {rule}: {detail['kernel']} to {', '.join(targets)}, for {where}{part}{hours}"
 
 
 def _local(time: str) -> str:
@@ -94,14 +100,16 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         state = "running" if status["ready"] else "not listening yet"
         address = f"{status['ae_title']} at {status['host']}:{status['port']}"
         yield f"Node       {state}: {address}, since {_local(status['started'])}"
-        yield f"Engine     {status['device'] or 'loading'}; models {', '.join(m[:12] for m in status['models']) or 'none'}"
+        models = ", ".join(model[:12] for model in status["models"]) or "none"
+        yield f"Engine     {status['device'] or 'loading'}; models {models}"
     else:
         yield f"Node       {'starting' if status['running'] else 'not running'}"
     free = "not made yet" if status["free_bytes"] is None else f"{status['free_bytes'] / 1e9:.1f} GB free"
     yield f"Data       {status['data_dir']}, {free}"
     yield f"Receiving  {work['series_receiving']} series"
     limited = f", {work['jobs_with_hours']} of them limited to set hours" if work["jobs_with_hours"] else ""
-    yield f"Converting {work['images_to_convert']} images in {work['jobs_open']} jobs{limited}"
+    jobs = counted(work["jobs_open"], "job")
+    yield f"Converting {counted(work['images_to_convert'], 'image')} in {jobs}{limited}"
     for box in status["destinations"]:
         counts = [
             f"{box[key]} {key}" for key in ("sent", "pending", "parked", "held") if box[key] or key == "sent"
@@ -109,11 +117,12 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"Outbox     {box['name']}: {', '.join(counts)}"
         if box["failures"]:
             wait = f"; next try in {box['next_try_seconds']:.0f} s" if box["next_try_seconds"] else ""
-            yield f"           failed {box['failures']} times in a row: {box['error']}{wait}"
+            yield f"           {counted(box['failures'], 'failure')} in a row: {box['error']}{wait}"
     yield "In all     " + ", ".join(f"{totals.get(e, 0)} {e}" for e in ("received", "converted", "sent"))
     for problem in status["problems"]:
         yield f"PROBLEM    {problem}"
     for kind, flags in groupby(status["flagged"], lambda flag: flag["kind"]):
         for flag in flags:
-            yield f"{kind.upper():<10} series {flag['series_uid'] or 'with no UID'} from {flag['sender']}: {flag['reason']}"
+            series = flag["series_uid"] or "with no UID"
+            yield f"{kind.upper():<10} series {series} from {flag['sender']}: {flag['reason']}"
         yield f"           to clear: {_CURES[kind]}"

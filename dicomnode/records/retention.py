@@ -3,11 +3,10 @@
 import logging
 import shutil
 import time
-from typing import Any
 
-from sqlalchemy import Row, exists, select
+from sqlalchemy import exists, select
 
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import JobState, deliveries, images, jobs, outputs, series
@@ -42,7 +41,7 @@ def sweep(tx: Transaction, folder: DataFolder, retention: float, wanted_space: i
         )
 
 
-def remove_files(tx: Transaction, folder: DataFolder, row: Row[Any], reason: str) -> None:
+def remove_files(tx: Transaction, folder: DataFolder, row: Record, reason: str) -> None:
     """The files go before the rows: that needs no free space, and a crash in between leaves none behind."""
     kept = (images.c.series_id == row.id, images.c.kept)
     names = tx.execute(select(images.c.name).where(*kept)).scalars().all()

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 from sqlalchemy.dialects.sqlite import insert
 
 from dicomnode.jobs import lifecycle
@@ -16,10 +16,11 @@ from dicomnode.network.scu import Outcome, Result
 from dicomnode.network.status import describe
 from dicomnode.receiving.arrival import Arrival
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Transaction
+from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import DeliveryState, JobState, deliveries, destinations, jobs, series
+from dicomnode.records.words import counted
 from dicomnode.sending.sender import Answer, Batch, BatchDone, Recall
 from dicomnode.service.children import Child
 from dicomnode.settings import Settings
@@ -42,7 +43,7 @@ _NEXT = (
 _ADD = deliveries.insert()
 
 
-def forward(tx: Transaction, settings: Settings, row: Row[Any], arrival: Arrival) -> bool:
+def forward(tx: Transaction, settings: Settings, row: Record, arrival: Arrival) -> bool:
     """Queue an object unchanged, but never for the AE that sent it: that would go round for ever."""
     names = [
         name for name in settings.node.forward_to if settings.destinations[name].ae_title != arrival.sender
@@ -65,7 +66,7 @@ class _Flight:
     """A batch that the sender has."""
 
     destination: str
-    rows: dict[int, Row[Any]]
+    rows: dict[int, Record]
     job_ids: set[int] = field(init=False)
     trouble: str | None = "the sender gave no answer"  # the last answer, if it was "try again"
     sent: int = 0
@@ -97,7 +98,7 @@ class Outbox:
 
     def record(self, tx: Transaction, node: NodeSection) -> None:
         messages, self.waiting = self.waiting, []
-        delivered: list[Row[Any]] = []
+        delivered: list[Record] = []
         offered: set[int] = set()
         for message in messages:
             flight = self._flights[message.batch]
@@ -133,9 +134,7 @@ class Outbox:
                 self.next_try = min(self.next_try, state.next_try)
                 continue
             flights = [flight for flight in self._flights.values() if flight.destination == name]
-            lanes = (
-                1 if state is not None and state.failures else getattr(destination, "associations", 1)
-            ) - len(flights)
+            lanes = (1 if state is not None and state.failures else destination.associations) - len(flights)
             if lanes <= 0 or not self._sender.running:
                 continue
             busy = [number for flight in flights for number in flight.rows]
@@ -158,7 +157,7 @@ class Outbox:
                 self._sender.send(Recall(number))
 
     @staticmethod
-    def _confirm(tx: Transaction, delivered: list[Row[Any]]) -> None:
+    def _confirm(tx: Transaction, delivered: list[Record]) -> None:
         if not delivered:
             return
         tx.execute(deliveries.delete().where(deliveries.c.id.in_([row.id for row in delivered])))
@@ -172,7 +171,7 @@ class Outbox:
     @staticmethod
     def _land(tx: Transaction, node: NodeSection, flight: _Flight) -> None:
         if flight.sent:
-            log.info("sent %d images to %s", flight.sent, flight.destination)
+            log.info("sent %s to %s", counted(flight.sent, "image"), flight.destination)
         if flight.trouble is not None:
             values = {"failures": destinations.c.failures + 1, "error": flight.trouble}
             failures = _update_destination(tx, flight.destination, values).failures
@@ -183,7 +182,7 @@ class Outbox:
             )
 
 
-def _update_destination(tx: Transaction, name: str, values: dict[str, Any]) -> Row[Any]:
+def _update_destination(tx: Transaction, name: str, values: dict[str, Any]) -> Record:
     tx.execute(insert(destinations).values(name=name).on_conflict_do_nothing())
     update = destinations.update().where(destinations.c.name == name).values(values)
     return tx.execute(update.returning(destinations)).one()
@@ -194,7 +193,7 @@ def _cause(outcome: Outcome) -> str:
     return outcome.detail if outcome.status is None else f"status {describe(outcome.status)}"
 
 
-def _audit_answer(tx: Transaction, row: Row[Any], outcome: Outcome) -> None:
+def _audit_answer(tx: Transaction, row: Record, outcome: Outcome) -> None:
     tx.audit(
         Event.SENT if outcome.delivered else Event.FAILED,
         row,
@@ -211,7 +210,7 @@ def _audit_answer(tx: Transaction, row: Row[Any], outcome: Outcome) -> None:
     )
 
 
-def _keep(tx: Transaction, row: Row[Any], outcome: Outcome) -> None:
+def _keep(tx: Transaction, row: Record, outcome: Outcome) -> None:
     values: dict[str, object] = {"error": outcome.detail}
     if outcome.result == Result.REFUSED:
         values["state"] = DeliveryState.PARKED

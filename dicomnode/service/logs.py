@@ -18,5 +18,6 @@ def start_logging() -> None:
     logging.getLogger("dicomnode").setLevel(logging.INFO)
     # These quote the values that they find fault with, and a value can be a name.
     for library in ("pydicom", "pynetdicom", "highdicom"):
-        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
+        logging.getLogger(library).propagate = False
+        logging.getLogger(library).addHandler(logging.NullHandler())
         warnings.filterwarnings("ignore", module=library)

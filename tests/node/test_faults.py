@@ -145,21 +145,23 @@ def test_a_disk_that_is_nearly_full_gets_a700_and_keeps_undelivered_work(node, p
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
-@pytest.mark.parametrize(
-    ("role", "sign"),
-    [("receiver", "(status A700)"), ("worker", "waits for disk space"), ("node", "cannot write")],
-)
-def test_writes_that_fail_lose_nothing_and_go_on_when_there_is_room(node, pacs, role, sign):
+@pytest.mark.parametrize("role", ["receiver", "worker", "node"])
+def test_writes_that_fail_lose_nothing_and_go_on_when_there_is_room(node, pacs, role):
+    """A limit on file size fails each write as a full disk does."""
     node.run(make_series(1))
-    images, pid = make_series(), node.status()["processes"][role]
-    usual = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    seen = len(node.log.read_text())
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (1000, usual[1]))
+    images, processes, seen = make_series(), node.status()["processes"], len(node.log.read_text())
+    noticed = {
+        "receiver": lambda: "(status A700)" in node.log.read_text()[seen:],
+        "worker": lambda: "waits for disk space" in node.log.read_text()[seen:],
+        "node": lambda: not psutil.pid_exists(processes["worker"]),  # it cannot write its log either
+    }
+    usual = resource.prlimit(processes[role], resource.RLIMIT_FSIZE)
+    resource.prlimit(processes[role], resource.RLIMIT_FSIZE, (1000, usual[1]))
     try:
         acknowledged = node.push(images, check=False).returncode == 0
-        node.wait_for(lambda: sign in node.log.read_text()[seen:])
+        node.wait_for(noticed[role])
     finally:
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, usual)
+        resource.prlimit(processes[role], resource.RLIMIT_FSIZE, usual)
     assert acknowledged == (role != "receiver")
     if not acknowledged:
         node.push(images)

@@ -1,27 +1,15 @@
 """From DCMTK's storescu to Orthanc, with real CT."""
 
-import re
-import subprocess
-
 import numpy as np
 import pydicom
 
-from tests.support.needs import program
+from tests.support.images import dciodvfy_errors, hounsfield
 from tests.support.node import at, source_uid
 from tests.support.peers import orthanc, storescu
 
 
-def hounsfield(dataset):
-    return np.maximum(
-        dataset.pixel_array * float(dataset.RescaleSlope) + float(dataset.RescaleIntercept), -1024
-    )
-
-
-def errors(path):
-    report = subprocess.run(
-        [program("dciodvfy"), str(path)], capture_output=True, text=True, errors="replace"
-    )
-    return set(re.findall(r"^Error.*", report.stderr + report.stdout, re.MULTILINE))
+def floored(dataset):
+    return np.maximum(hounsfield(dataset), -1024)
 
 
 def test_a_standard_series_reaches_orthanc_as_lung_and_is_not_converted_again(node, ct, tmp_path):
@@ -49,10 +37,10 @@ def test_a_standard_series_reaches_orthanc_as_lung_and_is_not_converted_again(no
             source = sources[source_uid(image)]
             assert image.StudyInstanceUID == source.StudyInstanceUID
             assert "LUNG" in image.ConvolutionKernel
-            lung = hounsfield(real[float(source.ImagePositionPatient[2])])
-            assert np.std(hounsfield(image) - lung) < 0.4 * np.std(hounsfield(source) - lung)
+            lung = floored(real[float(source.ImagePositionPatient[2])])
+            assert np.std(floored(image) - lung) < 0.4 * np.std(floored(source) - lung)
             image.save_as(tmp_path / "derived.dcm")
-            assert errors(tmp_path / "derived.dcm") <= errors(source.filename)
+            assert dciodvfy_errors(tmp_path / "derived.dcm") <= dciodvfy_errors(source.filename)
 
         rows = node.audit(of=list(sources.values()))
         events = [row["event"] for row in rows]

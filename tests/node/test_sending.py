@@ -41,7 +41,7 @@ def test_a_permanent_refusal_is_parked_for_retry(node, pacs):
     assert (len(pacs.offered), len(pacs.stored)) == (3, 2)
     assert "A900" in node.flags(images)["parked"]
     pacs.answer = 0
-    assert "1 deliveries" in node.command("retry", "--series", images[0].SeriesInstanceUID).stdout
+    assert "1 delivery" in node.command("retry", "--series", images[0].SeriesInstanceUID).stdout
     node.settle()
     assert len(pacs.stored) == 3
     assert node.flags(images) == {}

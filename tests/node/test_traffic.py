@@ -57,7 +57,8 @@ def test_own_output_is_known_by_its_marker_alone(node, pacs):
 
 def test_other_objects_are_accepted_audited_and_dropped(node, pacs):
     objects, files = other_objects(), set(node.folder.images.iterdir())
-    node.run(objects, options=["--required"])
+    assert all(outcome.delivered for outcome in node.send(node.save(objects)))
+    node.settle()
     for one in objects:
         assert "not a CT image" in node.audit("decided", of=[one])[0]["detail"]["reason"]
     assert not pacs.offered

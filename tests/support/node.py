@@ -13,10 +13,12 @@ import pydicom
 import yaml
 from pydicom import Dataset, FileMetaDataset, uid
 
+from dicomnode.network.scu import send
 from dicomnode.records.database import reading
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.search import Filters, search
 from dicomnode.records.status import read_status
+from dicomnode.settings.network import Destination
 from tests.support.peers import HOST, free_port, storescu, wait_until
 
 PATIENT_NAME = "Zzyzx^Quillon"
@@ -118,7 +120,7 @@ class Node:
         self.settings = self.settings | sections | {"node": self.settings["node"] | sections.get("node", {})}
         self._write()
         wait_until(lambda: len(self.audit("settings")) > before, "the edit")
-        assert self.audit("settings")[-1]["detail"]["taken"], self.log.read_text()
+        assert self.audit("settings")[-1]["detail"]["taken"], self.log.read_text()[-1000:]
 
     def start(self):
         with self.log.open("ab") as log:
@@ -201,7 +203,11 @@ class Node:
         try:
             return wait_until(alive_and_met, what, timeout)
         except AssertionError as error:
-            raise AssertionError(f"{error}\n{self.log.read_text()[-4000:]}") from None
+            raise AssertionError(f"{error}\n{self.log.read_text()[-2000:]}") from None
+
+    def send(self, files):
+        """Push files as they are, even those that storescu would not take; return the outcomes."""
+        return send(Destination(ae_title="KERNELNODE", host=HOST, port=self.port), "CT1", files)
 
     def run(self, images, **keywords):
         self.push(images, **keywords)
