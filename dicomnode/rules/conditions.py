@@ -54,7 +54,7 @@ def _kernel(written: str) -> str:
     if written.lower() in KINDS:
         return written.lower()
     if ":" not in written and closest(written, KINDS) and parse_kernel(written).kind is None:
-        raise ValueError(one_of(written, KINDS, "a kernel's name, or its kind"))
+        raise ValueError(one_of(written, KINDS, "a kernel written as maker:NAME, or its kind"))
     return kernel_name(written)
 
 
@@ -196,7 +196,9 @@ class Conditions(Section):
 
 
 def _is_keyword(key: str, conditions: Iterable[str]) -> bool:
-    return key[:1].isupper() and "_" not in key and key.lower() not in conditions
+    """Whether a key is, or is meant as, a DICOM keyword rather than a condition in the wrong letter case."""
+    miscased = any(key.lower().replace("_", "") == name.replace("_", "") for name in conditions)
+    return key[:1].isupper() and (key in keyword_dict or not miscased)
 
 
 def _alternatives(wanted: object) -> str:

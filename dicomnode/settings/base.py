@@ -110,6 +110,8 @@ def _host(host: str) -> str:
 
 def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
+    if path == Path():
+        raise ValueError("expected the name of a file or folder, and not the configuration's own folder")
     try:
         return folder / path.expanduser()
     except RuntimeError:

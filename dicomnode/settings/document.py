@@ -21,13 +21,14 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml also takes a 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019\u00ab")
 _SYNTAX_CAUSES = (  # what a line that YAML cannot read looks like, and the likely cause
+    (r"^```", "a Markdown fence was pasted with the settings; expected the lines inside it only"),
     (r"^ *\t", "the line is indented with a tab; expected spaces"),
     (r"^\s*[\u2013\u2014\u2022]", "a word processor changed the dash; expected a plain - before a list item"),
     (r"^[\s-]*\w+:[^\s]", "expected a space after the colon"),
     (r"^[\s-]*\w+\s*=", "expected `key: value`, with a colon in place of ="),
     (r"^\s*(;|//)", "expected # at the start of a comment"),
     (r'"[^"]*\\', "a backslash is special between double quotes; expected 'single quotes'"),
-    (r"[:\[,-]\s*[*?@%`<>]", "a value that starts with * ? @ % < or > must be in quotes"),
+    (r"[:\[,-]\s*[*?@%`<>]", "expected a value that starts with * ? @ % < or > to be in quotes"),
     (r"^(---|\.\.\.)", "expected one document, with --- at most at the top"),
 )
 
@@ -43,6 +44,7 @@ class Place:
     line: int
     keys: tuple[str, ...]
     node: yaml.Node
+    in_braces_alone: bool = False  # a key with no value inside { }, as a stray comma makes
 
     @property
     def found(self) -> str:
@@ -50,8 +52,11 @@ class Place:
             return f'"{self.node.value}"' if self.node.value else "no value"
         if isinstance(self.node, yaml.SequenceNode):
             return "a list" if self.node.value else "an empty list"
-        keys = ", ".join(key.value for key, _ in self.node.value)
-        return f"the keys {{{keys}}}" if keys else "no keys"
+        entries = (
+            f"{key.value}: {value.value if isinstance(value, yaml.ScalarNode) else '...'}".removesuffix(": ")
+            for key, value in self.node.value
+        )
+        return f"{{{', '.join(entries)}}}"
 
 
 class Document:
@@ -78,7 +83,8 @@ class Document:
             if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 place = Place(_line(node.value[step]), place.keys, node.value[step])
             elif isinstance(node, yaml.MappingNode) and (entry := self._entries(node).get(str(step))):
-                place = Place(_line(entry[0]), (*place.keys, str(step)), entry[1])
+                alone = bool(node.flow_style) and entry[1].value == ""
+                place = Place(_line(entry[0]), (*place.keys, str(step)), entry[1], alone)
         return place
 
     def _decode(self, content: bytes) -> str:
@@ -89,7 +95,8 @@ class Document:
                 content.count(b"\n", 0, error.position) + 1,
                 f"found the byte or character {error.character:#04x}; expected plain text saved as UTF-8",
             ) from None
-        return text.rstrip("\0").replace("\u00a0", " ")  # pasting from a web page brings no-break spaces
+        text = text.rstrip("\0").replace("\u00a0", " ")  # pasting from a web page brings no-break spaces
+        return re.sub(r"(?m)^[ \t]+(?=#|\r?$)", "", text)  # YAML minds a tab even on a line with no setting
 
     def _compose(self, text: str) -> yaml.Node:
         try:

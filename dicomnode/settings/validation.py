@@ -95,17 +95,16 @@ def _describe(error: ErrorDetails, model: type[BaseModel], document: Document) -
     place = document.locate(steps)
     if error["type"] == "extra_forbidden":
         return place.line, _unknown_key(place, model)
+    found = f'"{place.keys[-1]}"' if "[key]" in steps else place.found
     if error["type"] == "missing":
-        complaint = f'found {place.found}; expected "{steps[-1]}" as well'
+        complaint = f'found {found}; expected "{steps[-1]}" as well'
     elif cause is not None:
-        complaint = str(cause) if str(cause).startswith("found ") else f"found {place.found}; {cause}"
+        complaint = str(cause) if str(cause).startswith("found ") else f"found {found}; {cause}"
     elif error["type"] in _EXPECTED:
-        complaint = f"found {place.found}; expected {_EXPECTED[error['type']]}"
+        complaint = f"found {found}; expected {_EXPECTED[error['type']]}"
     else:
         expected = re.sub(r"^\w+ should (be|have) ", "expected ", error["msg"])
-        complaint = (
-            f"found {place.found}; {re.sub('^expected (?=greater|less)', 'expected a number ', expected)}"
-        )
+        complaint = f"found {found}; {re.sub('^expected (?=greater|less)', 'expected a number ', expected)}"
     return place.line, _under(place.keys, complaint)
 
 
@@ -119,8 +118,8 @@ def _unknown_key(place: Place, model: type[BaseModel]) -> str:
     neighbours = [home for home in homes if home[:-1] == section or home == section[:-1]]
     if re.match(r"\w+:\S", key):
         expected = "expected a space after the colon"
-    elif key[:1].isdigit() and place.found == "no value":
-        expected = "expected a decimal point in a number, and [ ] around several values"
+    elif place.in_braces_alone:
+        expected = "expected `key: value` after each comma, [ ] around several values, and a decimal point"
     elif neighbours:
         where = " or ".join(f"under {home[-1]}" if home else "at the left margin" for home in neighbours)
         expected = f"expected it {where}. Check the indentation"
