@@ -65,12 +65,12 @@ class DemoNode:
                 return
 
     def statuses_until_idle(self) -> Iterator[dict[str, Any]]:
-        """Yield what ``dicomnode status`` would show, until the node has nothing left to do."""
+        """Yield what ``status`` would show, until the node has nothing left to do or is stuck."""
         totals = None
         for _ in self._polls():
             status = read_status(self._data)
             yield status
-            if status["idle"]:
+            if status["idle"] or status["problems"]:
                 return
             if status["totals"] != totals:
                 totals, self._progressed = status["totals"], time.monotonic()

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 from scipy import ndimage
 
-from engine.reading import Slice, read_slices
-from engine.reading.attributes import numbers, text
+from engine.reading import Slice, frame_headers, iter_slices, read_slices
+from engine.reading.attributes import integer, items, numbers, text
 
 _ACCENT = "#ffb347"
 _ZOOM = 4
@@ -20,7 +20,8 @@ _ZOOM = 4
 def draw(source: Dataset, derived: Dataset) -> Figure:
     """Both images in the derived one's window, each above a close-up of where they differ most."""
     (after,) = read_slices(derived)
-    before = next(frame for frame in read_slices(source) if frame.position == after.position)
+    number = integer(items(derived, "SourceImageSequence")[0], "ReferencedFrameNumber", 1)
+    before = next(iter_slices(source, {number: frame_headers(source)[number - 1]}))
     level, width = numbers(derived, "WindowCenter")[0], numbers(derived, "WindowWidth")[0]
     greys = [np.clip((frame.hu - level) / width + 0.5, 0, 1) for frame in (before, after)]
     top, left, side = _busiest_square(greys[1] - greys[0])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -62,7 +63,7 @@ def _details(console: Console, lines: Iterable[str]) -> None:
 
 
 def _phantom(folder: Path) -> Path:
-    from dicomnode.demo.phantom import write_phantom  # scipy loads while the node starts
+    from dicomnode.demo.phantom import write_phantom  # loads while the node starts
 
     write_phantom(folder)
     return folder
@@ -75,6 +76,7 @@ def _push_and_wait(console: Console, scanner: Scanner, node: DemoNode) -> Row:
         for pushed, _ in enumerate(scanner.push(node.address), 1):
             spinner.update(f"pushed {pushed} of {len(scanner.files)}")
         _details(console, [f"{pushed} acknowledged", *(f"not sent: {why}" for why in scanner.reasons())])
+        import_module("dicomnode.demo.picture")  # matplotlib loads while the node converts
         for status in node.statuses_until_idle():
             done = (
                 f"{status['totals'].get(event, 0)} {event}" for event in ("received", "converted", "sent")

@@ -1,15 +1,16 @@
 """Plays the scanner: finds the DICOM files in a folder and pushes them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydicom.uid import MediaStorageDirectoryStorage
 
 from dicomnode.demo.node import SCANNER
 from dicomnode.network.part10 import FileMeta
-from dicomnode.network.scu import send
+from dicomnode.network.scu import Result, send
 from dicomnode.settings.network import Destination
+from dicomnode.text import printable
 from engine.errors import DicomnodeError, NotConvertible, UnreadableImage
 from engine.reading import find_files, read_dataset
 from engine.reading.attributes import text
@@ -30,13 +31,15 @@ class Scanner:
                 f"found no DICOM image in {source} ({found}); expected a folder of CT images"
             )
 
-    def push(self, node: Destination) -> Iterable[Path]:
+    def push(self, node: Destination) -> Iterator[Path]:
         """Yield each file that the node has acknowledged."""
         for outcome in send(node, SCANNER, (path for _, path in self.files)):
             if outcome.delivered:
                 yield outcome.path
-            else:
+            elif outcome.result is Result.REFUSED:
                 self.left_out[outcome.detail] += 1
+            else:
+                raise DicomnodeError(f"the node did not take {printable(outcome.path)}: {outcome.detail}")
 
     def reasons(self) -> Iterator[str]:
         return (f"{count} x {reason}" for reason, count in self.left_out.items())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from dicomnode.rules.conditions import BodyPartName
 from dicomnode.rules.rule import Rule
@@ -13,6 +13,12 @@ from dicomnode.settings.document import Document
 from dicomnode.settings.network import Destination, Sender
 from dicomnode.settings.node import NodeSection
 from dicomnode.settings.validation import TopLevel, validate
+
+
+def _site_word(word: str) -> str:
+    if set(word) & set(",*?|") or not any(map(str.isalnum, word)):
+        raise ValueError("expected a word or phrase with no wildcards; put several in [ ]")
+    return word
 
 
 class Console(Section):
@@ -26,7 +32,7 @@ class Settings(TopLevel):
     node: Annotated[NodeSection, Field(default={}, validate_default=True)]
     senders: OneOrMany[Sender] = ()
     destinations: dict[str, Destination] = Field(default_factory=dict)
-    body_part_words: dict[BodyPartName, OneOrMany[Annotated[str, Field(min_length=1)]]] = Field(
+    body_part_words: dict[BodyPartName, OneOrMany[Annotated[str, AfterValidator(_site_word)]]] = Field(
         default_factory=dict
     )
     console: Console | None = None

@@ -11,7 +11,10 @@ import pytest
 from matplotlib.image import imread
 
 from dicomnode.demo.phantom import NOISE, SLICES, write_phantom
+from dicomnode.demo.picture import draw
+from engine import convert_datasets
 from engine.reading import read_dataset, read_slices
+from tests.support import images
 from tests.support.configs import dicomnode
 from tests.support.needs import program
 from tests.support.peers import wait_until
@@ -40,6 +43,16 @@ def test_the_phantom_is_valid_ct_of_a_noisy_chest(tmp_path):
     report = subprocess.run([program("dciodvfy"), files[0]], capture_output=True, text=True, check=False)
     assert "CTImage" in report.stderr
     assert "Error" not in report.stderr
+
+
+def test_the_picture_sets_a_derived_image_beside_the_very_frame_that_it_came_from(ct):
+    frames = images.load(ct, count=3)
+    for frame in frames:
+        frame.ImagePositionPatient = frames[0].ImagePositionPatient  # as in a scan of several phases
+    source = images.enhanced(frames)
+    derived = list(convert_datasets([source], to="sharp"))[1]
+    before, after = (axes.images[0].get_array() for axes in draw(source, derived).axes[:2])
+    assert 0 < np.abs(before - after).mean() < 0.03
 
 
 def test_own_files_come_back_and_only_a_new_picture_stays(tmp_path, place, ct):

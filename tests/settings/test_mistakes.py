@@ -85,6 +85,7 @@ MISTAKES = [
     (SEND, SEND + "    model: node.yaml\n", 17, '"node.yaml"', "safetensors"),
     (SEND, SEND + "    from: B45f\n", 17, '"B45f"', "siemens:B40f"),
     ("rules:", "body_part_words: {torso: [rumpf]}\nrules:", 12, '"torso"', "a body part"),
+    ("rules:", "body_part_words:\n  chest: ldct, lcs\nrules:", 13, '"ldct, lcs"', "several in [ ]"),
     ("rules:", "---\nrules:", 12, "---", "one document"),
     ("node:", "```yaml\nnode:", 1, "```yaml", "Markdown"),
     (WHEN, "when: &loop {description: [*loop]}", 14, "contains itself", "alias"),
