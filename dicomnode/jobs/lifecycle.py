@@ -129,7 +129,7 @@ def hold_for_correction(tx: Transaction, series_id: int) -> None:
 def alert_wrong_patient(tx: Transaction, job: Record) -> None:
     row = series_row(tx, job.series_id)
     where = ", ".join(job.destinations)
-    alert = f"{_CORRECTED} after its conversion was sent; remove the converted series from {where}"
+    alert = f"{_CORRECTED} after its conversion was sent; check {where} for a series under the wrong patient"
     if row.alert != alert:
         update_series(tx, row.id, alert=alert)
         log.error("series %s: %s", row.uid, alert)

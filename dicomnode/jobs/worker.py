@@ -50,14 +50,19 @@ class Worker:
             lambda model: Engine(read_model_info(setup.folder.model(model)), setup.device)
         )
 
-    def convert(self, chunk: Chunk) -> None:
+    def convert(self, chunk: Chunk) -> bool:
+        """Return whether this process is fit for more. After some errors a GPU works only for a new one."""
         self._link.send(Started(chunk.number))
         signal.alarm(_STUCK_SECONDS)
         try:
             self._syncer.submit(self._confirm, self._convert(chunk))
         except Exception as error:  # noqa: BLE001 - the process boundary: the node decides what follows
-            self._link.send(self._failure(chunk.number, error))
-        signal.alarm(0)
+            failure = self._failure(chunk.number, error)
+            self._syncer.submit(self._link.send, failure).result()
+            return failure.trouble != Trouble.PERHAPS_PASSING
+        finally:
+            signal.alarm(0)
+        return True
 
     def _convert(self, chunk: Chunk) -> Converted:
         start, engine = time.monotonic(), self.engine(chunk.model)
@@ -124,4 +129,5 @@ def run(link: Link) -> None:
         return
     link.send(Ready(device, min(sizes, default=_USUAL_BATCH)))
     for chunk in messages:
-        worker.convert(chunk)
+        if not worker.convert(chunk):
+            return

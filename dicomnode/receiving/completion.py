@@ -42,6 +42,9 @@ class Completion:
         waiting = (series.c.deadline.is_not(None), series.c.interrupted)
         tx.execute(series.update().where(*waiting).values(deadline=tx.now + node.resend_wait))
 
+    def sent_by(self, association: str | None) -> int | None:
+        return self._open[association].current if association in self._open else None
+
     def arrived(self, tx: Transaction, node: NodeSection, series_id: int, association: str | None) -> None:
         if association is not None:
             sending = self._open.setdefault(association, _Open(series_id))
@@ -68,13 +71,13 @@ class Completion:
             log.warning("series %s from %s: %s", row.uid, row.sender, reason)
             tx.audit(Event.INTERRUPTED, row, peer=row.sender, reason=reason)
 
-    def close_due(self, tx: Transaction) -> None:
-        """Complete each series whose time has come."""
+    def close_due(self, tx: Transaction, lag: float) -> None:
+        """Complete each series whose time had come ``lag`` seconds ago: what came since is not yet known."""
         waiting = (
             series.c.deadline.is_not(None),
             series.c.id.not_in([o.current for o in self._open.values()]),
         )
-        for row in tx.execute(select(series).where(*waiting, series.c.deadline <= tx.now)).all():
+        for row in tx.execute(select(series).where(*waiting, series.c.deadline <= tx.now - lag)).all():
             self._close(tx, row)
         earliest = tx.execute(select(func.min(series.c.deadline)).where(*waiting)).scalar()
         self.next_deadline = math.inf if earliest is None else earliest

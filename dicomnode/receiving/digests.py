@@ -34,7 +34,9 @@ class Digests:
         return None
 
     def stop(self) -> None:
-        self._child.stop()
+        if self._child.running:
+            self._child.stop()
+            self._replies.get()  # its Exited, which must not pass for a later answer
 
 
 def same_bytes(first: Path, second: Path) -> bool:

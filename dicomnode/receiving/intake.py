@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import bindparam, select
@@ -32,28 +33,40 @@ _ADD_IMAGE = images.insert()
 
 class Intake:
     def __init__(self, folder: DataFolder, digests: Digests, completion: Completion) -> None:
-        self.waiting: deque[Arrived | Ended | Refused | None] = deque()
+        self.waiting: deque[tuple[float, Arrived | Ended | Refused | None]] = deque()
+        self.scanning = False  # the stored deadlines are not to be trusted yet
         self._folder = folder
         self._digests = digests
         self._completion = completion
 
+    @property
+    def lag(self) -> float:
+        """How long the oldest news has been waiting, in seconds."""
+        return time.monotonic() - self.waiting[0][0] if self.waiting else 0.0
+
+    def add(self, news: Arrived | Ended | Refused | None) -> None:
+        self.waiting.append((time.monotonic(), news))
+
     def scan(self) -> None:
         """After the loss of a receiver, find the files that it acknowledged but never announced."""
-        self.waiting.extend(map(Arrived, inbox.waiting(self._folder.inbox)))
-        self.waiting.append(None)
+        for name in inbox.waiting(self._folder.inbox):
+            self.add(Arrived(name))
+        self.add(None)
+        self.scanning = True
 
     def record(self, tx: Transaction, settings: Settings) -> None:
         batch = _Batch(tx, settings, self._folder, self._digests)
         end = time.monotonic() + _TURN_SECONDS
         while self.waiting and time.monotonic() < end:
-            match self.waiting.popleft():
+            match self.waiting.popleft()[1]:
                 case Arrived(name, association):
-                    if (series_id := batch.take(name)) is not None:
+                    if (series_id := batch.take(name, self._completion.sent_by(association))) is not None:
                         self._completion.arrived(tx, settings.node, series_id, association)
                 case Ended(association, whole):
                     self._completion.ended(tx, settings.node, association, whole)
                 case None:  # the end of a scan
                     self._completion.resume(tx, settings.node)
+                    self.scanning = False
                 case Refused(address, sender, reason):
                     log.warning("refused %s at %s: %s", sender or "a connection", address, reason)
                     tx.audit(Event.REFUSED, peer=sender or None, address=address, reason=reason)
@@ -68,8 +81,8 @@ class _Batch:
         self._placer = Placer(tx, folder, digests)
         self._planner = Planner(tx, settings, folder)
 
-    def take(self, name: str) -> int | None:
-        """Record one file and return its series, unless it is on record already."""
+    def take(self, name: str, sending: int | None) -> int | None:
+        """Record one file and return its series, unless that has no reason to wait for more."""
         path = self._folder.inbox / name
         kept = self._tx.execute(_KEPT, {"name": name}).scalar()
         if kept is not None:  # the node stopped between the commit and the move
@@ -77,7 +90,7 @@ class _Batch:
         if kept is not None or not path.exists():
             return None
         arrival = read_arrival(path)
-        placement = self._placer.place(arrival)
+        placement = self._placer.place(arrival, sending)
         row = placement.series
         state = self._state_of(arrival, placement)
         self._tx.audit(
@@ -107,7 +120,8 @@ class _Batch:
         else:
             self._tx.execute(_ADD_IMAGE, values)
         self._tx.after_commit(partial(self._leave_inbox, name, kept))
-        return row.id  # type: ignore[no-any-return]
+        mere_resend = not kept and state == ImageState.DUPLICATE and row.deadline is None and not row.gaps
+        return None if mere_resend else row.id
 
     def finish(self) -> None:
         for series_id, count in self._placer.added.items():
@@ -147,10 +161,8 @@ class _Batch:
 
     def _leave_inbox(self, name: str, kept: bool) -> None:
         """After the commit. A power cut may undo this, and then the next scan does it again."""
-        try:
+        with suppress(FileNotFoundError):  # it was announced twice
             if kept:
                 (self._folder.inbox / name).rename(self._folder.images / name)
             else:
                 (self._folder.inbox / name).unlink()
-        except FileNotFoundError:
-            pass  # it was announced twice

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, select
 
-from dicomnode.jobs.lifecycle import next_run
+from dicomnode.jobs.lifecycle import next_run, series_row
 from dicomnode.receiving.arrival import Arrival
 from dicomnode.receiving.digests import Digests, same_bytes
 from dicomnode.records.clock import timestamp
@@ -14,7 +14,7 @@ from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import CURRENT, ImageState, images, series, subjects
 
 _EARLIER = (
-    select(images, series.c.uid.label("series_uid"), series.c.subject_id, subjects.c.identity)
+    select(images, series.c.uid.label("series_uid"), series.c.study_uid, subjects.c.identity)
     .select_from(images.join(series).join(subjects))
     .where(images.c.sop_uid == bindparam("uid"))
     .order_by(images.c.id.desc())
@@ -24,7 +24,7 @@ _EARLIER = (
 @dataclass(frozen=True)
 class Placement:
     series: Record
-    earlier: Record | None = None  # the copy of this image that the series already has
+    earlier: Record | None = None  # the copy that this one repeats or repairs
     same: bool = False  # that copy has the same pixels; if not, it could not be read or compared
     digest: str | None = None
     conflicts: tuple[tuple[Record, str], ...] = ()  # other images with this UID, and what differs
@@ -41,34 +41,50 @@ class Placer:
         self._subjects: dict[tuple[str, str], int] = {}
         self._versions: dict[tuple[str, int], list[Record]] = {}
 
-    def place(self, arrival: Arrival) -> Placement:
-        subject = self._subject(arrival)
-        versions = self._versions_of(arrival.series_uid, subject)
+    def place(self, arrival: Arrival, sending: int | None) -> Placement:
+        """``sending`` is the series that the object's association sent last."""
         earlier = []
         if arrival.state != ImageState.FOREIGN:
             found = self._tx.execute(_EARLIER, {"uid": arrival.sop_uid})
             earlier = [image for image in found if image.state in CURRENT]
+        if arrival.state == ImageState.DAMAGED and not arrival.series_uid:
+            # It does not say whose it is, so it conflicts with nothing. It is probably a slice of the series
+            # on its way, which then must not be sent without it, unless a sound copy is here already.
+            damaged = next((image for image in earlier if image.state == ImageState.DAMAGED), None)
+            if sending is not None and (damaged or not earlier):
+                return Placement(series_row(self._tx, sending), damaged)
+            subject = self._subject(arrival)
+            return Placement(self._choose(arrival, subject, self._versions_of("", subject)), damaged)
 
-        digest, conflicts, by_id = None, [], {version.id: version for version in versions}
-        twins = [image for image in earlier if image.series_id in by_id]
+        subject = self._subject(arrival)
+        versions = {version.id: version for version in self._versions_of(arrival.series_uid, subject)}
+        twins = [image for image in earlier if image.series_id in versions]
+        twin, same, digest = self._match(arrival, twins)
+        sound = [image for image in earlier if image.state != ImageState.DAMAGED]
+        if twin is not None:  # a resend; but after a correction of the patient, it undoes that correction
+            newer = [image for image in sound if image.id > twin.id and image.identity != arrival.identity]
+            return Placement(versions[twin.series_id], twin, same, digest, _conflicts(newer, arrival))
+        taken = {image.series_id for image in twins}
+        row = self._choose(
+            arrival, subject, [version for key, version in versions.items() if key not in taken]
+        )
+        damaged = next((image for image in earlier if image.state == ImageState.DAMAGED), None)
+        return Placement(row, damaged, False, digest, _conflicts(sound, arrival))
+
+    def _match(self, arrival: Arrival, twins: list[Record]) -> tuple[Record | None, bool, str | None]:
+        """The copy with the same pixels, or else one that cannot be read; and the digest, if known."""
         for twin in twins:
             if self.on_disk(twin) and same_bytes(self._folder.images / twin.name, arrival.path):
-                return Placement(by_id[twin.series_id], twin, True, twin.digest)
-        if twins:
-            digest = self._digests.of(arrival.path)
-        for image in earlier:
-            if image.series_id in by_id:
-                known = self._digest_of(image)
-                if known is None or known == digest:
-                    return Placement(by_id[image.series_id], image, known is not None, digest)
-                conflicts.append((image, "pixels"))
-            elif image.state == ImageState.DAMAGED and not image.series_uid:
-                return Placement(self._choose(arrival, subject, versions), image)
-            else:
-                conflicts.append((image, _difference(image, arrival)))
-        taken = {twin.series_id for twin in twins}
-        free = [version for version in versions if version.id not in taken]
-        return Placement(self._choose(arrival, subject, free), digest=digest, conflicts=tuple(conflicts))
+                return twin, True, twin.digest
+        digest = self._digests.of(arrival.path) if twins else None
+        unreadable = None
+        for twin in twins:
+            known = self._digest_of(twin)
+            if known is None:
+                unreadable = twin
+            elif known == digest:
+                return twin, True, digest
+        return unreadable, False, digest
 
     def on_disk(self, image: Record) -> bool:
         return bool(image.kept) and (self._folder.images / image.name).exists()
@@ -118,7 +134,13 @@ class Placer:
         return self._subjects[key]
 
 
+def _conflicts(others: list[Record], arrival: Arrival) -> tuple[tuple[Record, str], ...]:
+    return tuple((other, _difference(other, arrival)) for other in others)
+
+
 def _difference(image: Record, arrival: Arrival) -> str:
     if image.identity != arrival.identity:
         return "patient"
-    return "series" if image.series_uid != arrival.series_uid else "study"
+    if image.series_uid != arrival.series_uid:
+        return "series"
+    return "study" if image.study_uid != arrival.study_uid else "pixels"

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 from dicomnode.jobs import lifecycle
 from dicomnode.records import retention
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Record, Transaction
+from dicomnode.records.database import Record, Transaction, read_facts
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import (
@@ -63,6 +63,10 @@ def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, h
     ]
     backing_off = destinations.update().values(next_try=None)
     if destination is not None:
+        known = {*read_facts(tx.connection).get("node", {}).get("destinations", ())}
+        known.update(tx.execute(select(destinations.c.name)).scalars())
+        if destination not in known:
+            raise NotPossible(f"found the destination {destination!r}; expected one of {sorted(known)}")
         parked.append(deliveries.c.destination == destination)
         backing_off = backing_off.where(destinations.c.name == destination)
     update = deliveries.update().where(*parked).values(state=DeliveryState.PENDING, tries=0, error=None)

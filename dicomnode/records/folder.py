@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,10 @@ _LOCK_PATIENCE = 2.0  # seconds; a killed node's children hold the lock for a mo
 
 class AlreadyRunning(DicomnodeError):
     """Another node has this data folder."""
+
+
+class ForeignFolder(DicomnodeError):
+    """The data folder has files that the node did not put there, and might remove."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,25 @@ class DataFolder:
         return shutil.disk_usage(self.root).free
 
     def create(self) -> None:
-        """Make the folder, or take over an existing one, for this user alone."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        self.root.chmod(0o700)
-        for folder in (self.inbox, self.images, self.converted, self.models):
+        """Make the folder, for this user alone. One that holds other things too keeps its own mode."""
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mine = (self.inbox, self.images, self.converted, self.models)
+        if not self.database.exists():
+            if taken := next((folder for folder in mine if folder.exists() and any(folder.iterdir())), None):
+                raise ForeignFolder(
+                    f"{taken} holds files, but there is no {self.database.name} beside it; expected a new or "
+                    "empty node.data_dir, or a node's own with its database"
+                )
+            with suppress(PermissionError):  # a volume may belong to another user; what is in it is private
+                if all(entry.name == "lost+found" for entry in self.root.iterdir()):
+                    self.root.chmod(0o700)
+                sync(self.root.parent)
+        for folder in mine:
             folder.mkdir(mode=0o700, exist_ok=True)
+            folder.chmod(0o700)
+        with suppress(FileNotFoundError):
+            self.database.chmod(0o600)  # a restored copy may have any mode
         sync(self.root)
-        sync(self.root.parent)
 
     @contextmanager
     def claim(self) -> Iterator[int]:

@@ -123,6 +123,6 @@ def _status_lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"PROBLEM    {problem}"
     for kind, flags in groupby(status["flagged"], lambda flag: flag["kind"]):
         for flag in flags:
-            series = flag["series_uid"] or "with no UID"
+            series = flag["series_uid"] or '""'
             yield f"{kind.upper():<10} series {series} from {flag['sender']}: {flag['reason']}"
         yield f"           to clear: {_CURES[kind]}"

@@ -12,7 +12,6 @@ from dicomnode.settings.network import Destination
 
 _FAILURES_IN_A_ROW = 3  # then the destination is in trouble, not the image
 _BATCH_SECONDS = 5  # then the outbox chooses again, in case something more urgent has come
-_STOP_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -75,4 +74,4 @@ def run(link: Link) -> None:
     for _, recalled in running.values():
         recalled.set()
     for thread, _ in running.values():
-        thread.join(_STOP_SECONDS)
+        thread.join()  # the node kills this process if a destination keeps it waiting

@@ -35,7 +35,7 @@ from engine.errors import DicomnodeError, ModelFileError
 log = logging.getLogger(__name__)
 
 _RECOVERY_SECONDS = 1.0
-_RECEIVER_PATIENCE = 3
+_RECEIVER_PATIENCE = _FINISHING_SECONDS = 3
 _HEADROOM = 1.25  # retention makes this much more room than the receiver needs, so that it need not refuse
 
 
@@ -91,11 +91,18 @@ class Node:
             self._receiver.stop(_RECEIVER_PATIENCE)
             self._stages.stop_children()
         self._take_calls(wait=False)
-        self._notes.append((Event.STOPPED, {}))
-        self._attempt(self._step)
-        while self._stages.urgent and time.monotonic() >= self._resume_at:  # the rest of the inbox
-            self._attempt(self._step)
+        self._attempt(self._finish)
         log.info("stopped")
+
+    def _finish(self) -> None:
+        """Record the children's last words. What stays in the inbox is found at the next start."""
+        give_up = time.monotonic() + _FINISHING_SECONDS
+        self._step()
+        while self._stages.urgent and time.monotonic() < give_up:
+            self._step()
+        self._stages.digests.stop()
+        with self._database.writing() as tx:
+            tx.audit(Event.STOPPED)
 
     def _posting(self, handler: Callable[[Any], None]) -> Callable[[object], None]:
         return lambda message: self._calls.put(partial(handler, message))
@@ -148,12 +155,9 @@ class Node:
 
     def _step(self, *, count_owed: bool = False) -> None:
         with self._database.writing() as tx:
-            notes = [note for note in self._notes if note[0] != Event.STOPPED]
-            for event, detail in notes:
+            for event, detail in self._notes:
                 tx.audit(event, **detail)
             self._stages.step(tx, self._settings)
-            if len(notes) < len(self._notes):
-                tx.audit(Event.STOPPED)
             if count_owed:
                 self._owed = owed_bytes(tx)
             self._publish(tx)

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Post = Callable[[Callable[[], None]], None]  # runs a function on the node's main thread
 
-_SENDER_PATIENCE = 6  # seconds for the answer to an image that is on its way
+_SENDER_PATIENCE = 3  # seconds for the answer to an image that is on its way
 
 
 class Stages:
@@ -57,7 +57,7 @@ class Stages:
         return bool(self._intake.waiting or self._outbox.waiting) or now >= deadline
 
     def from_receiver(self, message: Arrived | Ended | Refused) -> None:
-        self._intake.waiting.append(message)
+        self._intake.add(message)
         self.urgent |= isinstance(message, Ended)
 
     def receiver_lost(self) -> None:
@@ -88,8 +88,8 @@ class Stages:
         if self._stopping:
             return
         Planner(tx, settings, self._folder).start_reruns()
-        if not self._intake.waiting:  # what is waiting may belong to a series that is due
-            self._completion.close_due(tx)
+        if not self._intake.scanning:
+            self._completion.close_due(tx, self._intake.lag)
         lifecycle.release_finished(tx)
         self._queue.dispatch(tx)
         self._outbox.dispatch(tx, settings)

@@ -140,7 +140,9 @@ def test_the_audit_says_which_attribute_gave_the_body_part(node, pacs):
     assert len(pacs.stored) == 3
 
 
-@pytest.mark.parametrize("damage", ["codestream", "cut in its pixels", "cut in its header", "bomb"])
+@pytest.mark.parametrize(
+    "damage", ["codestream", "cut in its pixels", "cut in its header", "nameless", "bomb"]
+)
 def test_a_damaged_image_holds_its_series_until_it_is_resent(node, pacs, ct, tmp_path, damage):
     images = series_from([build.resized(image, 64, 64) for image in build.load(ct, count=3)])
     compressed, whole = build.edited(images[1]), build.encoded(images[1])
@@ -149,6 +151,7 @@ def test_a_damaged_image_holds_its_series_until_it_is_resent(node, pacs, ct, tmp
         "codestream": lambda: build.with_codestream(compressed, lambda stream: stream[:300]),
         "cut in its pixels": lambda: whole[:-1000],
         "cut in its header": lambda: whole[: whole.index(b"\x28\x00\x02\x00")],
+        "nameless": lambda: whole[: whole.index(b"\x10\x00\x10\x00")],
         "bomb": lambda: build.deflate_bomb(images[1], 64),
     }[damage]()
     deliver(node, build.save(tmp_path, images[0], damaged, images[2]))
@@ -169,3 +172,8 @@ def test_an_image_that_names_no_series_is_kept_and_flagged_until_it_is_resent(no
     assert nameless() == ["alert"]
     node.run(images)
     assert (nameless(), len(pacs.stored)) == ([], 1)
+
+    deliver(node, sorted(tmp_path.iterdir()))  # a damaged copy casts no doubt on a sound one
+    assert node.flags(images) == {}
+    node.command("dismiss", "--series", "")
+    assert nameless() == []

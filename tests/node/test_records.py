@@ -20,6 +20,7 @@ from dicomnode.cli import app
 from dicomnode.records.audit import BrokenChain, verify
 from dicomnode.records.database import MIGRATIONS, Database, RecordsError, reading, writing
 from dicomnode.records.events import Event
+from dicomnode.records.folder import DataFolder, ForeignFolder
 from dicomnode.records.schema import REVISION, metadata
 from tests.support.node import Node, make_series
 
@@ -121,6 +122,17 @@ def test_commands_work_before_any_node_has_run(tmp_path):
     with pytest.raises(RecordsError, match="no node has run"):
         invoke(node, "retry")
     assert not node.folder.root.exists()
+
+
+def test_a_data_folder_with_other_files_is_neither_emptied_nor_locked_away(tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "inbox").mkdir()
+    (tmp_path / "inbox/mine.dcm").touch()
+    with pytest.raises(ForeignFolder, match="inbox holds files"):
+        DataFolder(tmp_path).create()
+    (tmp_path / "inbox").rename(tmp_path / "other")
+    DataFolder(tmp_path).create()
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path, tmp_path / "images")] == [0o755, 0o700]
 
 
 def test_status_audit_and_retry_import_nothing_heavy(stopped):

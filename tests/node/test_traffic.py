@@ -6,7 +6,6 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
-from pynetdicom import AE
 
 from engine.models.files import load_generator, save_model
 from engine.models.info import read_model_info
@@ -16,12 +15,6 @@ from tests.support.peers import HOST, storescu
 
 def series_of(datasets):
     return {dataset.SeriesInstanceUID for dataset in datasets}
-
-
-def associate(node):
-    entity = AE("CT1")
-    entity.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
-    return entity.associate(HOST, node.port, ae_title="KERNELNODE")
 
 
 def other_objects():
@@ -93,23 +86,24 @@ def test_several_associations_out_of_order_make_one_series(node, pacs):
 
 def test_the_quiet_time_starts_when_no_association_is_sending(node, pacs):
     node.edit(node={"aborted_quiet_seconds": 0.2})
-    images, association = make_series(), associate(node)
-    assert association.send_c_store(images[0]).Status == 0
+    images = make_series()
+    association = node.send(node.save(images[:1]))
+    assert next(association).delivered
     node.push(images[1:])
     pass_the_quiet_time(node)
     assert not node.audit("complete", of=images)
-    association.release()
+    association.close()
     node.settle()
     assert len(made_from(pacs.stored, images)) == 3
     assert node.flags(images) == {}
 
 
 def test_an_association_that_stays_open_does_not_hold_the_series_it_has_left(node, pacs):
-    first, second, association = make_series(), make_series(1), associate(node)
-    for image in (*first, *second):
-        association.send_c_store(image)
+    first = make_series()
+    association = node.send(node.save(first + make_series(1)))
+    assert all(next(association).delivered for _ in range(4))
     node.wait_for(lambda: len(made_from(pacs.stored, first)) == 3)
-    association.release()
+    association.close()
     assert node.flags(first) == {}
 
 
@@ -149,7 +143,8 @@ def test_a_resend_in_another_lossless_encoding_makes_no_second_job(node, pacs):
         for image in encoded:
             image.compress(syntax, generate_instance_uid=False)
         node.run(encoded, options=[option])
-    node.run(images, options=["-xi"])
+    node.run(images, options=["-xi", "--abort"])
+    assert node.flags(images) == {}
     assert len(pacs.offered) == 3
     assert [row["detail"].get("resend", False) for row in node.audit("received", of=images)] == [
         False
@@ -273,8 +268,11 @@ def test_a_corrected_patient_raises_an_alert_for_what_was_sent(node, pacs):
     node.run(images)
     node.run(corrected(images))
     assert [image.PatientID for image in pacs.stored] == ["P0001"] * 3 + ["RIGHT"] * 3
-    assert "remove the converted series from pacs" in node.flags(images)["alert"]
+    assert "check pacs for a series under the wrong patient" in node.flags(images)["alert"]
     assert [row["patient_id"] for row in node.audit("alert", of=images)] == ["P0001"]
+    node.run(images)  # the correction is undone
+    assert [row["patient_id"] for row in node.audit("alert", of=images)] == ["P0001", "RIGHT"]
+    assert len(pacs.offered) == 6
     node.command("dismiss", "--series", images[0].SeriesInstanceUID)
     assert node.flags(images) == {}
 
@@ -285,9 +283,7 @@ def test_text_from_a_peer_makes_no_path_and_stays_text(node, pacs):
     images = make_series(PatientID=f"={odd}\x1b[2J", SeriesInstanceUID=odd, StudyInstanceUID=f"{odd}\nforged")
     for index, image in enumerate(images):
         image.SOPInstanceUID = f"{odd}{index}"
-    association = associate(node)
-    assert [association.send_c_store(image).Status for image in images] == [0] * 3
-    association.release()
+    assert [outcome.status for outcome in node.send(node.save(images))] == [0] * 3
     node.settle()
     assert len(node.audit("converted", of=images)) == 3
     assert not list(node.home.parent.parent.glob("escaped*")) + list(node.home.parent.rglob("*escaped*"))

@@ -206,7 +206,7 @@ class Node:
             raise AssertionError(f"{error}\n{self.log.read_text()[-2000:]}") from None
 
     def send(self, files):
-        """Push files as they are, even those that storescu would not take; return the outcomes."""
+        """Push files that storescu would not take, or one at a time: each as its outcome is asked for."""
         return send(Destination(ae_title="KERNELNODE", host=HOST, port=self.port), "CT1", files)
 
     def run(self, images, **keywords):
