@@ -93,7 +93,7 @@ def kernel_of(dataset: Dataset) -> Kernel:
     if written == {""}:
         raise NotConvertible(
             "no kernel is named (ConvolutionKernel is empty or absent); have the sender keep that attribute, "
-            "or name the kernel with `dicomnode convert --from KERNEL`"
+            "or name the kernel with `from:` in the rule, or --from for convert"
         )
     kernels = {_kernel(name or "?", text(dataset, "Manufacturer")) for name in written}
     if len(kernels) > 1:

@@ -96,7 +96,7 @@ def choose_conversion(
         raise NotConvertible(
             f"the model has no conversion from {source}; it converts from "
             f"{', '.join(map(str, model_kernels(model)))}. If one of those is the same kernel, name it with "
-            "`dicomnode convert --from`; otherwise use a model trained for it (`dicomnode train`)"
+            "`from:` in the rule, or --from for convert; otherwise use a model trained for it"
         )
 
     ends = {"soft": SOFT, "sharp": SHARP, None: target.beta}

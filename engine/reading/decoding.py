@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.decoders.base import Decoder, get_decoder
 
 from engine.errors import UnreadableImage
 from engine.reading.attributes import DAMAGE, element, short, text
@@ -57,7 +57,11 @@ def stored_frames(dataset: Dataset) -> Iterator[Stored]:
         else:
             frames = _compressed_frames(pixel_data.value, syntax, count, layout["rows"], layout["columns"])
         for frame in frames:
-            stored, _ = decoder.as_array(frame, **layout, **_ONE_GREY_FRAME)
+            if syntax in uid.JPEGTransferSyntaxes:
+                stored = _decode_jpeg(decoder, bytes(frame), layout)
+            else:
+                encoded = frame if decoder.is_native else encapsulate([bytes(frame)])
+                stored, _ = decoder.as_array(encoded, **layout, **_ONE_GREY_FRAME)
             yield np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
     except DAMAGE as error:
         detail = " ".join(str(error).split())[:200]
@@ -83,7 +87,7 @@ def _compressed_frames(
             _check_codestream(frame, rows, columns)
         elif len(frame) > 8 * rows * columns + 1024:
             raise UnreadableImage(f"an RLE frame is far larger than its {rows} x {columns} matrix; {_RESEND}")
-        yield encapsulate([frame])
+        yield frame
     if found != count:
         raise UnreadableImage(f"it has {found} compressed frames, expected {count}; {_RESEND}")
 
@@ -100,11 +104,29 @@ def _check_codestream(frame: bytes, rows: int, columns: int) -> None:
         )
 
 
-def _jpeg_shape(frame: bytes) -> tuple[int, int, int]:
+def _decode_jpeg(decoder: Decoder, frame: bytes, layout: dict[str, Any]) -> Stored:
+    """When lossless JPEG data ends early, libjpeg sets the rest to mid-range and reports success."""
+    bits = max(frame[_start_of_frame(frame) + 4], layout["bits_stored"])  # or mid-range would be masked off
+    stored, _ = decoder.as_array(encapsulate([frame]), **layout | {"bits_stored": bits}, **_ONE_GREY_FRAME)
+    middle = stored == 2 ** (bits - 1) * (-1 if stored.dtype.kind == "i" else 1)
+    real_rows = np.flatnonzero(~middle.all(axis=1))
+    # Padding of that value would narrow towards the bottom of its circle instead of starting at once.
+    if middle[-1].all() and len(real_rows) > 1 and middle[real_rows[-2]].mean() < 0.5:
+        raise UnreadableImage(f"its compressed pixels end at row {real_rows[-1] + 1}; {_RESEND}")
+    unused = stored.itemsize * 8 - layout["bits_stored"]
+    masked: Stored = stored << unused >> unused
+    return masked
+
+
+def _start_of_frame(frame: bytes) -> int:
     at = 2
     while frame[at + 1] not in _START_OF_FRAME:
         at += 1 if frame[at + 1] == 0xFF else 2 + int.from_bytes(frame[at + 2 : at + 4])
-    return struct.unpack_from(">HHB", frame, at + 5)
+    return at
+
+
+def _jpeg_shape(frame: bytes) -> tuple[int, int, int]:
+    return struct.unpack_from(">HHB", frame, _start_of_frame(frame) + 5)
 
 
 def _jpeg_2000_shape(frame: bytes) -> tuple[int, int, int]:

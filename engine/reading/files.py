@@ -13,11 +13,10 @@ from pydicom.dataset import Dataset, FileMetaDataset
 
 from engine.errors import DicomnodeError, NotConvertible, UnreadableImage
 from engine.reading.attributes import DAMAGE, tag_of, text
-from engine.reading.limits import MAX_DEFLATED_HEADER_BYTES, MAX_DEFLATED_ITEMS, decoded_size
+from engine.reading.limits import MAX_HEADER_BYTES, MAX_HEADER_ITEMS, decoded_size
 
 _PIXEL_DATA = tag_of("PixelData")
-_ITEM = b"\xfe\xff\x00\xe0"
-_SMALL_FILE = 2**20  # pydicom parses from memory much faster than from a file
+_MAX_META_BYTES = 2**16
 
 
 def find_files(
@@ -63,9 +62,8 @@ def read_dataset(path: Path | str, pixels: bool = True) -> Dataset:
         if not offset and not _starts_like_a_dataset(start):
             raise NotConvertible("not a DICOM file" if start else "an empty file")
         file.seek(offset)
-        small = os.fstat(file.fileno()).st_size <= _SMALL_FILE
         try:
-            return _parse(BytesIO(file.read()) if small else file, pixels)
+            return _parse(file, os.fstat(file.fileno()).st_size, pixels)
         except (*DAMAGE, zlib.error) as error:
             raise UnreadableImage(
                 f"the file cannot be parsed ({type(error).__name__}); it is damaged or was cut short"
@@ -79,18 +77,33 @@ def _starts_like_a_dataset(start: bytes) -> bool:
     return (little or big) and len(start) == 132 and (start[4:6].isupper() or start[5:8] == b"\0\0\0")
 
 
-def _parse(stream: BinaryIO, pixels: bool) -> Dataset:
-    meta = filereader.read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+def _parse(stream: BinaryIO, size: int, pixels: bool) -> Dataset:
+    start = stream.tell()
+    first = BytesIO(stream.read(_MAX_META_BYTES))
+    meta = filereader.read_dataset(first, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
+    start = stream.seek(start + first.tell())
     syntax = text(meta, "TransferSyntaxUID") or _syntax_without_meta(stream)
-    if syntax == uid.DeflatedExplicitVRLittleEndian:
-        stream = _inflated(stream, pixels)
-    dataset = _parse_header(stream, syntax)
+    deflated = syntax == uid.DeflatedExplicitVRLittleEndian
+    opening = _inflate(stream, MAX_HEADER_BYTES) if deflated else stream.read(min(size, MAX_HEADER_BYTES))
+    dataset, header_length = _parse_header(opening, syntax)
     if not len(dataset):
         raise UnreadableImage("the file holds no whole dataset; it is damaged or was cut short")
     dataset.file_meta = FileMetaDataset(meta)
     if tag_of("TransferSyntaxUID") not in meta:
         dataset.file_meta.TransferSyntaxUID = uid.UID(syntax)
 
+    stream.seek(start)
+    if not pixels or len(opening) < MAX_HEADER_BYTES:
+        stream = BytesIO(opening)
+    else:
+        limit = MAX_HEADER_BYTES + decoded_size(dataset)
+        if deflated:
+            if len(whole := _inflate(stream, limit)) >= limit:
+                raise UnreadableImage(
+                    "it inflates far past its header's matrix and the size limit; it is damaged"
+                )
+            stream = BytesIO(whole)
+    stream.seek(header_length, os.SEEK_CUR)
     implicit, little = map(bool, dataset.original_encoding)
     if pixels:
         found = next(filereader.data_element_generator(stream, implicit, little), None)
@@ -101,14 +114,22 @@ def _parse(stream: BinaryIO, pixels: bool) -> Dataset:
     return dataset
 
 
-def _parse_header(stream: BinaryIO, syntax: str) -> Dataset:
-    return filereader.read_dataset(
-        stream,
-        syntax == uid.ImplicitVRLittleEndian,
-        syntax != uid.ExplicitVRBigEndian,
+def _parse_header(opening: bytes, syntax: str) -> tuple[Dataset, int]:
+    """What comes before the pixels, or before a value too long for a header; and how many bytes that is."""
+    little = syntax != uid.ExplicitVRBigEndian
+    item = b"\xfe\xff\0\xe0" if little else b"\xff\xfe\xe0\0"
+    if len(opening) > 8 * MAX_HEADER_ITEMS and opening.count(item) > MAX_HEADER_ITEMS:
+        raise UnreadableImage(f"it has more sequence items than the limit of {MAX_HEADER_ITEMS:,}")
+
+    def stop(tag: int, vr: str | None, length: int) -> bool:
         # A tag of zero is a run of zero bytes, which pydicom would go through eight at a time.
-        stop_when=lambda tag, vr, length: not 0 < int(tag) < 0x7FE00010,
-    )
+        return not 0 < int(tag) < 0x7FE00010 or MAX_HEADER_BYTES // 2 < length < 0xFFFFFFFF
+
+    stream = BytesIO(opening)
+    dataset = filereader.read_dataset(stream, syntax == uid.ImplicitVRLittleEndian, little, stop_when=stop)
+    if stream.tell() > MAX_HEADER_BYTES - 12:
+        raise UnreadableImage(f"its header is longer than the size limit of {MAX_HEADER_BYTES:,} bytes")
+    return dataset, stream.tell()
 
 
 def _syntax_without_meta(stream: BinaryIO) -> str:
@@ -119,33 +140,11 @@ def _syntax_without_meta(stream: BinaryIO) -> str:
     return uid.ExplicitVRLittleEndian if first[0] else uid.ExplicitVRBigEndian
 
 
-def _inflated(stream: BinaryIO, pixels: bool) -> BinaryIO:
-    """Inflate no more than a header may take, plus the pixels that the header announces."""
+def _inflate(stream: BinaryIO, limit: int) -> bytes:
+    """Inflate the first ``limit`` bytes, or all if there are fewer."""
     inflater, inflated = zlib.decompressobj(-zlib.MAX_WBITS), BytesIO()
-
-    def inflate_up_to(limit: int) -> None:
-        inflated.seek(0, os.SEEK_END)
-        while not inflater.eof and inflated.tell() < limit:
-            deflated = inflater.unconsumed_tail or stream.read(2**16)
-            if not inflated.write(inflater.decompress(deflated, 2**20)) and not deflated:
-                break
-        inflated.seek(0)
-
-    inflate_up_to(MAX_DEFLATED_HEADER_BYTES)
-    too_large = UnreadableImage(
-        "the deflated file inflates to far more than its header accounts for, past the size limit; "
-        "it is damaged, or must be sent in another transfer syntax"
-    )
-    if inflated.getvalue().count(_ITEM) > MAX_DEFLATED_ITEMS:
-        raise too_large
-    if inflated.getbuffer().nbytes >= MAX_DEFLATED_HEADER_BYTES:
-        header = _parse_header(inflated, uid.ExplicitVRLittleEndian)
-        if inflated.tell() >= MAX_DEFLATED_HEADER_BYTES:
-            raise too_large
-        if pixels:
-            limit = MAX_DEFLATED_HEADER_BYTES + decoded_size(header)
-            inflate_up_to(limit)
-            if inflated.getbuffer().nbytes >= limit:
-                raise too_large
-    inflated.seek(0)
-    return inflated
+    while not inflater.eof and (room := limit - inflated.tell()) > 0:
+        deflated = inflater.unconsumed_tail or stream.read(2**16)
+        if not inflated.write(inflater.decompress(deflated, min(room, 2**20))) and not deflated:
+            break
+    return inflated.getvalue()

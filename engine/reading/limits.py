@@ -8,8 +8,8 @@ from engine.reading.frames import frame_count
 
 MAX_FRAME_PIXELS = 2048 * 2048  # the largest clinical CT matrix
 MAX_DECODED_BYTES = 4 * 2**30  # one multi-frame object: 8,192 frames of 512 x 512
-MAX_DEFLATED_HEADER_BYTES = 32 * 2**20
-MAX_DEFLATED_ITEMS = 200_000  # an empty sequence item is 8 bytes in a file and about 1 kB in memory
+MAX_HEADER_BYTES = 32 * 2**20
+MAX_HEADER_ITEMS = 250_000  # an empty sequence item is 8 bytes in a file and about 1 kB in memory
 
 
 def decoded_size(dataset: Dataset) -> int:

@@ -171,11 +171,11 @@ def enhanced(datasets):
     first = datasets[0]
     shared = {
         "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness"),
-        "PlaneOrientationSequence": ("ImageOrientationPatient",),
         "CTReconstructionSequence": ("ConvolutionKernel", "ReconstructionDiameter"),
         "CTXRayDetailsSequence": ("KVP",),
     }
     per_frame = {
+        "PlaneOrientationSequence": ("ImageOrientationPatient",),
         "PlanePositionSequence": ("ImagePositionPatient",),
         "PixelValueTransformationSequence": ("RescaleIntercept", "RescaleSlope", "RescaleType"),
     }

@@ -1,0 +1,95 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support import images
+from tests.support.images import load, save
+from tests.support.peers import wait_until
+
+COMMAND = [sys.executable, "-m", "dicomnode"]
+
+
+def run(*arguments):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_every_odd_file_is_converted_or_listed(ct, tmp_path):
+    result = run("convert", ct / "odd", tmp_path, "--to", "sharp")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert all(folder.name in result.stdout for folder in (ct / "odd").iterdir())
+    assert result.stdout.endswith("4 images converted in 2 series; 19 skipped, 0 failed.\n")
+    assert len(list(tmp_path.rglob("*.dcm"))) == 4
+
+
+def test_a_failure_exits_with_1_and_json_stays_clean_beside_the_progress_bar(ct, tmp_path):
+    save(tmp_path / "src", images.truncated(*load(ct)), *load(ct, "test/siemens-a0002/B40f"))
+    screen, terminal = pty.openpty()
+    arguments = [*COMMAND, "convert", tmp_path / "src", tmp_path / "out", "--beta", "0.3", "--json"]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # how a terminal says that it has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+        events = [json.loads(line)["event"] for line in process.stdout]
+    os.close(screen)
+    assert (process.returncode, events) == (1, ["failed", "converted", "summary"])
+    assert b"Converting" in shown
+
+
+def test_nothing_converted_exits_with_1(ct, tmp_path):
+    result = run(
+        "convert", ct / "test/ge-e0005/STANDARD", tmp_path / "out", "--to=sharp", "--body-part=Spine"
+    )
+    assert result.returncode == 1
+    assert "and 17 more in its folder: `sharp` for ge:STANDARD in the spine means BONE" in result.stdout
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("odd", [], "--to"),
+        ("odd", ["--beta", "1.5"], "from 0 (sharp) to 1 (soft)"),
+        ("nowhere", ["--to", "sharp"], "does not exist"),
+        ("odd", ["--to", "sharp", "--model", "absent"], "cannot read the model file"),
+        ("odd", ["--to", "sharp", "--device", "tpu"], "expected auto, cpu"),
+    ],
+)
+def test_mistakes_get_a_message(ct, tmp_path, source, options, message):
+    result = run("convert", ct / source, tmp_path, *options)
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_stopping_it_leaves_no_partial_series_or_process(ct, tmp_path):
+    (source,) = load(ct)
+    save(tmp_path / "src", images.enhanced([source] * 200))
+    with subprocess.Popen([*COMMAND, "convert", tmp_path / "src", tmp_path / "out", "--to=sharp"]) as process:
+        wait_until(lambda: list(tmp_path.glob("out/*/*")), timeout=120)
+        children = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not list((tmp_path / "out").iterdir())
+
+    def ended(child):
+        with suppress(psutil.NoSuchProcess):
+            return child.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(ended, children)))
+
+
+def test_kernels_lists_the_model_and_the_table():
+    rows = [json.loads(line) for line in run("kernels", "--json").stdout.splitlines()]
+    assert {"philips:L", "philips:YB"} == {row["sharp"] for row in rows if row["soft"] == "philips:B"}
+    assert "BONE" in run("kernels").stdout

@@ -1,0 +1,159 @@
+"""Folders as people have them, through a real worker process."""
+
+import json
+import shutil
+from contextlib import closing
+
+import pydicom
+import pytest
+from pydicom.fileset import FileSet
+
+from dicomnode.folders.report import Report
+from dicomnode.folders.run import convert_folder
+from dicomnode.folders.worker import Worker
+from engine.models.info import read_model_info
+from engine.request import Request
+from tests.support import images
+from tests.support.images import edited, encoded, load, save, sibling
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with closing(Worker(None, "cpu")) as started:
+        yield started
+
+
+@pytest.fixture
+def convert(worker, capsys, tmp_path):
+    def run(source=tmp_path / "src", out=tmp_path / "out", kernel=None):
+        request = Request.parse(read_model_info(), "sharp", None, kernel, None)
+        convert_folder(source, out, request, worker, Report(as_json=True))
+        events = {"converted": [], "skipped": [], "failed": [], "summary": []}
+        for line in map(json.loads, capsys.readouterr().out.splitlines()):
+            events[line["event"]].append(line)
+        return events
+
+    return run
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def sizes(events):
+    return sorted(series["images"] for series in events["converted"])
+
+
+def test_a_cd_converts_like_a_clean_folder(ct, tmp_path, convert):
+    datasets = load(ct, count=3) + load(ct, "test/siemens-a0002/B40f", 2) + load(ct, "odd/dose-page")
+    datasets = [edited(dataset, StudyID="1", StudyDate="20200101", StudyTime="1200") for dataset in datasets]
+    save(tmp_path / "src", *datasets[:5])
+    convert()
+
+    disc = FileSet()
+    for dataset in datasets:
+        disc.add(dataset)
+    disc.write(tmp_path / "cd")
+    junk = (
+        b"MZ" + bytes(5000),
+        b"Open the viewer",
+        b"",
+        b"\0\5\x16\7" + bytes(200),
+        b"\2\0\0\0" + b"\xff" * 200,
+    )
+    save(tmp_path / "cd/Viewer [1]", *junk)
+    events = convert(tmp_path / "cd", tmp_path / "from-cd")
+    assert (sizes(events), len(events["skipped"]), events["failed"]) == ([2, 3], 7, [])
+    assert contents(tmp_path / "from-cd") == contents(tmp_path / "out")
+    assert {file.suffix for file in contents(tmp_path / "out")} == {".dcm"}
+
+
+def test_out_inside_src_and_running_twice(ct, tmp_path, convert):
+    save(tmp_path, *load(ct, count=2))
+    convert(tmp_path)
+    first = contents(tmp_path)
+    events = convert(tmp_path)
+    assert contents(tmp_path) == first
+    assert sizes(events) == [2]
+    assert ["own output" in skip["reason"] for skip in events["skipped"]] == [True, True]
+
+
+def test_each_image_is_judged_and_phases_are_kept(ct, tmp_path, convert):
+    (source,) = load(ct)
+    phases = [sibling(source, AcquisitionNumber=number) for number in (1, 2, 3)]
+    save(tmp_path / "src", images.localizer(source), *phases, sibling(source, ConvolutionKernel="LUNG"))
+    events = convert()
+    assert len(contents(tmp_path / "out")) == 3
+    assert [skip["reason"][:11] for skip in events["skipped"]] == ["a localizer", "its kernel "]
+
+
+def test_a_multiframe_object_with_a_localizer_frame(ct, tmp_path, convert):
+    sources = load(ct, count=2)
+    save(tmp_path / "src", images.enhanced([images.localizer(sources[0]), *sources]))
+    events = convert()
+    assert sizes(events) == [2]
+    assert events["skipped"][0]["reason"].startswith("frame 1: a localizer")
+
+
+def test_one_series_uid_in_two_patients_and_two_studies(ct, tmp_path, convert):
+    (source,) = load(ct)
+    save(tmp_path / "src", source, edited(source, PatientID="other"), sibling(source, StudyInstanceUID="1.2"))
+    assert len({series["series_uid"] for series in convert()["converted"]}) == 3
+
+
+def test_duplicates_convert_once_and_a_conflict_gets_its_own_series(ct, tmp_path, convert):
+    first, second = load(ct, count=2)
+    recoded = edited(first)
+    recoded.compress(pydicom.uid.JPEGLSLossless, generate_instance_uid=False)
+    conflict = images.with_pixels(second, first.pixel_array)
+    save(tmp_path / "src", images.truncated(first), first, first, recoded, second, conflict)
+    events = convert()
+    assert [(s["images"], s["series_number"]) for s in events["converted"]] == [(2, 2000), (1, 100_002_000)]
+    assert [skip["reason"].split()[1] for skip in events["skipped"]] == ["damaged", "duplicate", "duplicate"]
+
+
+@pytest.mark.parametrize("length", [400, 900, 1500, 3300, 300_000])
+def test_a_cut_file_fails_its_series_and_no_other(ct, tmp_path, convert, length):
+    *sound, last = load(ct, count=10)
+    files = save(tmp_path / "src/a", *sound, encoded(last)[:length])
+    save(tmp_path / "src/b", *load(ct, "test/siemens-a0002/B40f"))
+    events = convert()
+    assert [failure["file"] for failure in events["failed"]] == [str(files[-1])]
+    assert sizes(events) == [1]
+    assert len(list((tmp_path / "out").rglob("*"))) == 2  # the other series' folder and its image
+
+
+def test_a_codec_that_crashes_fails_one_series(ct, tmp_path, convert):
+    (source,) = load(ct, "odd/same-image-jpeg-lossless")
+    # GDCM aborts the process on this JFIF version.
+    fatal = images.with_codestream(sibling(source), lambda frame: frame[:11] + b"\0" + frame[12:])
+    files = save(tmp_path / "src", source, fatal, *load(ct, "test/siemens-a0002/B40f"))
+    events = convert()
+    (failure,) = events["failed"]
+    assert (failure["file"], failure["images_held"]) == (str(files[1]), 2)
+    assert "crashed" in failure["reason"]
+    assert sizes(events) == [len(contents(tmp_path / "out"))] == [1]
+
+
+def test_text_in_a_file_never_becomes_a_path(ct, tmp_path, convert):
+    keywords = ("PatientID", "SeriesDescription", "StudyInstanceUID", "SeriesInstanceUID", "SeriesNumber")
+    hostile = dict.fromkeys((*keywords, "InstanceNumber"), b"../../escaped")
+    save(tmp_path / "src", edited(*load(ct), SOPInstanceUID="../../escaped", **hostile))
+    assert sizes(convert(out=tmp_path / "deep/er/out")) == [1]
+    assert not [path for path in tmp_path.rglob("*") if "escaped" in path.name]
+    assert len(contents(tmp_path / "deep/er/out")) == 1
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("no-kernel", "ub"), ("sequence-as-un", "B40f")])
+def test_from_supplies_or_overrides_the_kernel(ct, convert, name, kernel):
+    assert sizes(convert(ct / "odd" / name)) == []
+    assert sizes(convert(ct / "odd" / name, kernel=kernel)) == [1]
+
+
+def test_the_rest_of_a_series_joins_its_folder_and_leftovers_go(ct, tmp_path, convert):
+    first, second = save(tmp_path / "src", *load(ct, count=2))
+    convert(first)
+    (folder,) = (tmp_path / "out").iterdir()
+    shutil.copytree(folder, folder.with_name(f".{folder.name}.partial"))
+    convert(second)
+    assert [file.parent.name for file in contents(tmp_path / "out")] == [folder.name] * 2
