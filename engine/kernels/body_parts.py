@@ -44,13 +44,8 @@ _SiteWords = tuple[tuple[str, BodyPart], ...]
 
 _HEAD_PARTS = (BodyPart.HEAD, BodyPart.SINUS, BodyPart.FACIAL_BONE, BodyPart.TEMPORAL_BONE)
 _TOP_DOWN = (BodyPart.HEAD, BodyPart.NECK, BodyPart.CHEST, BodyPart.ABDOMEN, BodyPart.PELVIS)
-_DESCRIPTIONS = (
-    "ProtocolName",
-    "SeriesDescription",
-    "StudyDescription",
-    "PerformedProcedureStepDescription",
-    "RequestedProcedureDescription",
-)
+_SERIES_TEXTS = ("ProtocolName", "SeriesDescription")
+_STUDY_TEXTS = ("StudyDescription", "PerformedProcedureStepDescription", "RequestedProcedureDescription")
 
 
 def parse_body_part(written: str) -> BodyPart:
@@ -91,7 +86,9 @@ def _findings(header: Dataset, site: _SiteWords) -> Iterator[BodyPartFinding]:
     for code in items(header, "AnatomicRegionSequence"):
         meaning = anatomy_words.REGION_CODES.get(text(code, "CodeValue"), text(code, "CodeMeaning"))
         yield BodyPartFinding(_parts_in(meaning, site), "AnatomicRegionSequence")
-    for keyword in _DESCRIPTIONS:
+    # A trauma study named for the spine holds a brain series too, so the series' own words hide the study's.
+    series_tells = any(_parts_in(text(header, keyword), site) for keyword in _SERIES_TEXTS)
+    for keyword in _SERIES_TEXTS if series_tells else _STUDY_TEXTS:
         yield BodyPartFinding(_parts_in(text(header, keyword), site), keyword)
 
 

@@ -83,7 +83,7 @@ def choose_conversion(
     model: ModelInfo, source: Kernel, target: Target, body_part: BodyPart | None = None
 ) -> Conversion:
     """Find the conversion within one of the model's paths, or raise ``NotConvertible`` with the way out."""
-    wanted = None if target.kernel is None else parse_kernel(target.kernel, source.maker)
+    wanted = None if target.kernel is None else named_kernel(model, target.kernel, source.maker)
     paths = [path for path in model.paths if source in positions(path)]
     if wanted is None and paths and body_part is not None:
         usual = usual_kernel(source, target.kind or "sharp", body_part)

@@ -6,7 +6,7 @@ from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.tag import BaseTag
 
-from engine.reading.attributes import Element, integer, items, items_of, tag_of
+from engine.reading.attributes import Element, integer, items, tag_of
 
 _SHARED, _PER_FRAME = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 
@@ -69,7 +69,7 @@ def _flattened(holders: Iterable[Dataset]) -> dict[BaseTag, Element]:
     flat: dict[BaseTag, Element] = {}
     for holder in holders:
         for group in _GROUPS:
-            for item in items_of(holder.get_item(tag_of(group)))[:1]:
+            for item in items(holder, group)[:1]:
                 flat.update(item.items())
     for enhanced, classic in _CLASSIC_NAMES.items():
         found, tag = flat.pop(tag_of(enhanced), None), tag_of(classic)

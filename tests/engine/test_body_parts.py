@@ -72,6 +72,12 @@ def test_a_specific_word_refines_a_general_tag(tag, protocol, expected):
     assert found(BodyPartExamined=tag, ProtocolName=protocol) == expected
 
 
+def test_the_studys_words_refine_only_a_series_that_says_nothing():
+    study = {"BodyPartExamined": "HEAD", "StudyDescription": "CT head and facial bones"}
+    assert found(**study, SeriesDescription="Brain 5 mm") == ("head", "BodyPartExamined")
+    assert found(**study, SeriesDescription="Axial 1 mm") == ("facial_bone", "StudyDescription")
+
+
 def test_a_site_adds_words():
     header = item(BodyPartExamined="HEAD", ProtocolName="BIHULER_T2 lav dose")
     assert find_body_part(header, {BodyPart.SINUS: ["Bihuler t2"]}).parts == (BodyPart.SINUS,)

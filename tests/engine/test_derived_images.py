@@ -223,6 +223,28 @@ def test_multiframe_ct_becomes_the_same_single_frames(engine, ct, tmp_path, buil
     assert_no_new_errors(tmp_path, singles[0], derived)
 
 
+def test_a_real_enhanced_header_gives_valid_images(engine, ct, tmp_path):
+    (source,) = load(ct, "odd/enhanced-perfusion")  # relabelled as ordinary slices
+    shared = source.SharedFunctionalGroupsSequence[0]
+    source.ImageType = shared.CTImageFrameTypeSequence[0].FrameType = ["DERIVED", "PRIMARY", "VOLUME", "NONE"]
+    shared.PixelValueTransformationSequence[0].RescaleType = "HU"
+    derived = derive(engine, read_dataset(*save(tmp_path, source)), kernel="philips:UB")
+    assert [dciodvfy_errors(file) for file in save(tmp_path, *(image.data for image in derived))] == [
+        set()
+    ] * 2
+    first = derived[0].dataset()
+    assert first.ContrastBolusAgent == source.ContrastBolusAgentSequence[0].CodeMeaning
+    assert first.AnatomicRegionSequence[0].CodeMeaning == "Brain"
+
+
+@pytest.mark.parametrize("series", ["philips-a0001/B", "siemens-a0002/B40f", "toshiba-a042359/FC17"])
+def test_legacy_converted_ct_of_other_makers(engine, ct, tmp_path, series):
+    singles = load(ct, f"test/{series}", 2)
+    derived = derive(engine, read_dataset(*save(tmp_path, images.legacy_converted(singles))))
+    assert len(derived) == 2
+    assert_no_new_errors(tmp_path, singles[0], derived)
+
+
 def test_any_matrix_converts_even_within_one_series(engine, source):
     shapes = [(512, 512), (511, 333), (768, 768), (1024, 1024), (7, 5)]
     sources = [images.sibling(images.resized(source, *shape)) for shape in shapes]
