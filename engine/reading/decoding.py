@@ -33,6 +33,11 @@ _ONE_GREY_FRAME: dict[str, Any] = {
     "pixel_keyword": "PixelData",
     "pixel_vr": "OW",
 }
+# pydicom would try GDCM first, which is slower on these and ends the process on some damaged input.
+_PLUGINS: dict[str, str] = {
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
 _START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}  # ITU-T T.81 table B.1, and T.87 for JPEG-LS
 
 
@@ -51,7 +56,7 @@ def stored_frames(dataset: Dataset) -> Iterator[Stored]:
         raise UnreadableImage(f"its transfer syntax {syntax!r} has no decoder; send it uncompressed")
 
     try:
-        decoder = get_decoder(syntax)
+        decoder, plugin = get_decoder(syntax), _PLUGINS.get(syntax, "")
         if decoder.is_native:
             frames = _native_frames(pixel_data.value, size, count, size // count // layout["rows"])
         else:
@@ -61,7 +66,7 @@ def stored_frames(dataset: Dataset) -> Iterator[Stored]:
                 stored = _decode_jpeg(decoder, bytes(frame), layout)
             else:
                 encoded = frame if decoder.is_native else encapsulate([bytes(frame)])
-                stored, _ = decoder.as_array(encoded, **layout, **_ONE_GREY_FRAME)
+                stored, _ = decoder.as_array(encoded, decoding_plugin=plugin, **layout, **_ONE_GREY_FRAME)
             yield np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
     except DAMAGE as error:
         detail = " ".join(str(error).split())[:200]
@@ -107,7 +112,8 @@ def _check_codestream(frame: bytes, rows: int, columns: int) -> None:
 def _decode_jpeg(decoder: Decoder, frame: bytes, layout: dict[str, Any]) -> Stored:
     """When lossless JPEG data ends early, libjpeg sets the rest to mid-range and reports success."""
     bits = max(frame[_start_of_frame(frame) + 4], layout["bits_stored"])  # or mid-range would be masked off
-    stored, _ = decoder.as_array(encapsulate([frame]), **layout | {"bits_stored": bits}, **_ONE_GREY_FRAME)
+    options: dict[str, Any] = {**layout, **_ONE_GREY_FRAME, "bits_stored": bits}
+    stored, _ = decoder.as_array(encapsulate([frame]), **options)
     middle = stored == 2 ** (bits - 1) * (-1 if stored.dtype.kind == "i" else 1)
     real_rows = np.flatnonzero(~middle.all(axis=1))
     # Padding of that value would narrow towards the bottom of its circle instead of starting at once.
