@@ -40,6 +40,9 @@ def single_core_workers(count: int) -> ThreadPoolExecutor:
     A slice to a core beats sharing every small operation between cores, does not stall when another process
     takes one of them, and gives the same pixels whatever the number of cores.
     """
+    # Once glibc has seen a block this large freed, it keeps smaller ones for reuse instead of returning each
+    # feature map to the system, whose page faults would cost a third of the time.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     threads = torch.get_num_threads()
     ready = Barrier(count + 1)
 

@@ -40,6 +40,7 @@ class Runner:
         self.tune = lru_cache(maxsize=8)(self._tune)
         self.bfloat16 = lru_cache(maxsize=64)(self._bfloat16)
         self._filler = PaddingFiller()
+        self._nearest: tuple[NDArray[np.intp], Tensor] | None = None  # the last filling, also on the device
 
     def _tune(self, conversion: Conversion, spacing_mm: tuple[float, ...], shape: tuple[int, ...]) -> Tuning:
         path = self.generator.paths.index(conversion.path)
@@ -56,14 +57,19 @@ class Runner:
         return bool(error.square().mean().sqrt() <= BFLOAT16_LIMIT_HU)
 
     @torch.inference_mode()
-    def run(self, hu: Images, padding: Masks | None, tuning: Tuning, bfloat16: bool, out: Images) -> None:
-        source = torch.from_numpy(hu).to(self.device)[:, None]
+    def run(
+        self, hu: Images, padding: Masks | None, tuning: Tuning, bfloat16: bool, batch: int, out: Images
+    ) -> None:
+        """Convert up to ``batch`` slices into ``out``."""
+        source = self._upload(hu)[:, None]
         if padding is None or not padding.any():
             filled, outside = source, None
         else:
             filled = self._filled(source, padding)
-            outside = torch.from_numpy(padding.view(np.uint8)).to(self.device)[:, None].float()
-        result = self.generator(filled, tuning, outside, bfloat16=bfloat16)
+            outside = self._upload(padding.view(np.uint8))[:, None].float()
+        # A GPU rounds differently in batches of different sizes, so a short one is made up to the full size.
+        whole, whole_outside = _made_up(filled, batch), None if outside is None else _made_up(outside, batch)
+        result = self.generator(whole, tuning, whole_outside, bfloat16=bfloat16)[: len(hu)]
         # Scanners clip undershoot at the floor, and far below it a value would be read as padding.
         result.clamp_(min=source.clamp(max=FLOOR_HU))
         if outside is not None:
@@ -72,16 +78,29 @@ class Runner:
             raise DicomnodeError(
                 "the conversion gave values that are not finite; check the input and the model"
             )
+        if result.is_cuda:
+            result = torch.empty(result.shape, pin_memory=True).copy_(result)
         torch.from_numpy(out).copy_(result[:, 0])
+
+    def _upload(self, array: NDArray[np.generic]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )
 
     def _filled(self, source: Tensor, padding: Masks) -> Tensor:
         filled = torch.empty_like(source)
-        nearest, index = None, torch.empty(0)
         for image, mask, into in zip(source, padding, filled, strict=True):
-            if (found := self._filler.nearest(mask)) is not nearest:
-                nearest, index = found, torch.from_numpy(found).to(self.device).view(-1)
-            torch.index_select(image.view(-1), 0, index, out=into.view(-1))
+            nearest, known = self._filler.nearest(mask), self._nearest
+            if known is None or known[0] is not nearest:
+                known = self._nearest = (nearest, self._upload(nearest).view(-1))
+            torch.index_select(image.view(-1), 0, known[1], out=into.view(-1))
         return filled
+
+
+def _made_up(images: Tensor, count: int) -> Tensor:
+    missing = count - len(images)
+    return torch.cat([images, images.new_zeros(missing, *images.shape[1:])]) if missing else images
 
 
 class Engine:
@@ -138,7 +157,9 @@ class Engine:
 
         def run(start: int) -> None:
             part = slice(start, start + step)
-            runner.run(hu[part], None if padding is None else padding[part], tuning, bfloat16, out[part])
+            runner.run(
+                hu[part], None if padding is None else padding[part], tuning, bfloat16, step, out[part]
+            )
 
         starts = range(0, len(hu), step)
         list(map(run, starts) if on_gpu else self._workers.map(run, starts))

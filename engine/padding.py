@@ -27,4 +27,4 @@ def _nearest(padding: NDArray[np.bool_]) -> NDArray[np.intp]:
     from scipy.ndimage import distance_transform_edt  # slow to import, and many scanners never pad
 
     rows, columns = distance_transform_edt(padding, return_distances=False, return_indices=True)
-    return rows.astype(np.intp) * padding.shape[1] + columns
+    return np.ravel_multi_index((rows, columns), padding.shape)

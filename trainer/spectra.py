@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import fft, signal
 
@@ -18,8 +19,8 @@ EDGE_BAND_LP_CM = (0.25, 1.0)  # anatomy decides the power here, and the kernel 
 TEXTURE_LP_CM = 1.5  # above this, the kernel does
 STIFFNESS, STIFF_LP_CM = 1e4, 2.5  # smoothing is strongest below this, where wiggles belong to the patients
 RISE_POWER, RISE_LP_CM = 1.5, 4.0  # measured log gains start as about this power of the frequency
-KNOT_FREQUENCIES = np.arange(KNOTS) * KNOT_LP_CM
 Curve = NDArray[np.float64]
+KNOT_FREQUENCIES: Curve = np.arange(KNOTS, dtype=np.float64) * KNOT_LP_CM
 Slice = tuple[NDArray[np.float32], NDArray[np.bool_], tuple[float, float]]  # HU, padding, spacing in mm
 
 
@@ -78,11 +79,11 @@ def _tile_spectra(
     hu: NDArray[np.float32], padding: NDArray[np.bool_], spacing_mm: tuple[float, float]
 ) -> Curve:
     """The radial log power of each half-overlapping tile, (tiles, knots)."""
-    tiles, padded = (
-        np.lib.stride_tricks.sliding_window_view(plane, (TILE, TILE))[:: TILE // 2, :: TILE // 2]
-        for plane in (hu, padding)
-    )
-    tiles = tiles[~padded.any((2, 3))]
+    if min(hu.shape) < TILE:
+        return np.empty((0, KNOTS))
+    every = np.s_[:: TILE // 2, :: TILE // 2]
+    clear = ~sliding_window_view(padding, (TILE, TILE))[every].any((2, 3))
+    tiles = sliding_window_view(hu, (TILE, TILE))[every][clear]
     window = np.outer(*[signal.windows.hann(TILE + 2)[1:-1]] * 2).astype(np.float32)
     tiles = (tiles - (tiles * window).sum((1, 2), keepdims=True) / window.sum()) * window
     power = np.abs(fft.rfft2(tiles)) ** 2 * (spacing_mm[0] * spacing_mm[1] / 100 / (window**2).sum())

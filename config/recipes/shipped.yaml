@@ -1,9 +1,8 @@
 # Makes the model that ships in the wheel:
 #   dicomnode train --recipe config/recipes/shipped.yaml --out engine/models/default.safetensors
-# It wants a GPU. On a CPU, add --minutes 30 --batch 6 for a slightly weaker model.
+# The budget is for a GPU. On a CPU, add --minutes 30 for a somewhat weaker model.
 pairs: ${DICOMNODE_TEST_DATA}/ct/train
-steps: 40000
-batch: 48
+minutes: 5
 seed: 0
 validation: 0.1
 credit: >-

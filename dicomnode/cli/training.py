@@ -48,7 +48,7 @@ def train(
     sharp: Annotated[list[Path] | None, _folders("Series in one sharp kernel.")] = None,
     middle: Annotated[list[Path] | None, _folders("Series in a kernel between the two.")] = None,
     middle_position: Annotated[
-        float | None, Option(help="The middle kernel's beta.", show_default="0.5")
+        float | None, Option(help="The middle kernel's beta.", show_default="measured")
     ] = None,
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="Settings in YAML; options override it.")

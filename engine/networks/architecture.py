@@ -53,7 +53,7 @@ def preset(name: Preset, width: int | None = None) -> Architecture:
     width = width or 16
     return Architecture(
         spectral=True,
-        encoder=((width, width), (2 * width, 2 * width)),
+        encoder=((width,), (2 * width, 2 * width)),
         decoder=((width,),),
         stem_window=4,
         pooling_window=2,

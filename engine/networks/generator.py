@@ -72,15 +72,15 @@ class Generator(nn.Module):
         Only the U-Net ever runs in bfloat16; the image itself passes by it in float32.
         """
         height, width = hu.shape[-2:]
-        level = (hu.clamp(FLOOR_HU, CEILING_HU) - FLOOR_HU) / LEVEL_HU
+        level = hu.clamp(FLOOR_HU, CEILING_HU).sub_(FLOOR_HU).mul_(1 / LEVEL_HU)
         features = level
         if tuning.change is not None:
             change = apply_response(hu, tuning.change)
-            marks = (hu == FLOOR_HU).float()  # 1 where clipped, -1 in padding
+            marks = hu.detach().clone().eq_(FLOOR_HU)  # 1 where clipped, -1 in padding
             if padding is not None:
-                marks.sub_(padding * (marks + 1))
+                marks.lerp_(marks.new_full((), -1), padding)
             # Bounded inputs keep metal, far brighter than anything in training, from driving the U-Net.
-            features = torch.cat([level, (change / DETAIL_HU).clamp(-32, 32), marks], dim=1)
+            features = torch.cat([level, (change * (1 / DETAIL_HU)).clamp_(-32, 32), marks], dim=1)
             hu = hu + change
         stride = self.architecture.stride
         # Instance statistics need more than one pixel at the coarsest scale.

@@ -36,12 +36,14 @@ class Entry:
     series: str
     geometry: tuple[float, ...]
 
-    def read(self) -> Slice:
+    def read(self, say: Say) -> Slice | None:
+        """None for a damaged file: unlike a series for a reader, a training set can do without a slice."""
         try:
             dataset = read_dataset(self.file)
             return next(iter_slices(dataset, {self.frame: convertible_frames(dataset)[self.frame]}))
         except UnreadableImage as error:
-            raise DataError(f"{self.file}: {error}") from error
+            say(f"Left out {self.file}: {error}")
+            return None
 
 
 def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
@@ -54,10 +56,10 @@ def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
         except NotConvertible as reason:
             skipped[str(reason)] += 1
         except UnreadableImage as error:
-            raise DataError(f"{file}: {error}") from error
+            say(f"Left out {file}: {error}")
     reasons = "; ".join(f"{count} x {reason}" for reason, count in skipped.most_common(3))
     if not entries:
-        raise DataError(f"found no axial CT images in {named(folders)}: {reasons or 'it is empty'}")
+        raise DataError(f"found no axial CT images in {named(folders)}: {reasons or 'it is empty, or its files are damaged'}")
     if skipped:
         say(f"Passed over {skipped.total()} files in {named(folders)}: {reasons}")
     return sorted(entries.values(), key=lambda entry: (entry.patient, entry.series, entry.geometry))
@@ -90,9 +92,12 @@ def only_kernel(entries: Sequence[Entry], folders: Sequence[Path]) -> str:
     return entries[0].kernel
 
 
-def load(entries: Sequence[Entry], store: SliceStore) -> list[Item]:
-    slices = ((entry, entry.read()) for entry in entries)
-    return [store.add([one.hu], one.padding, one.spacing, entry.patient) for entry, one in slices]
+def load(entries: Sequence[Entry], store: SliceStore, say: Say) -> list[Item]:
+    slices = ((entry, entry.read(say)) for entry in entries)
+    items = [store.add([one.hu], one.padding, one.spacing, entry.patient) for entry, one in slices if one]
+    if not items:
+        raise DataError(f"none of the {len(entries)} {entries[0].kernel} images can be decoded")
+    return items
 
 
 def named(folders: Sequence[Path]) -> str:

@@ -33,7 +33,9 @@ def load_pairs(folders: Sequence[Path], store: SliceStore, say: Say) -> dict[Ker
     pairs: dict[KernelPair, list[Item]] = {}
     used: set[Entry] = set()
     for one, other in (two for place in places.values() for two in combinations(place, 2) if _related(*two)):
-        slices = {one: one.read(), other: other.read()}
+        slices = {entry: found for entry in (one, other) if (found := entry.read(say))}
+        if len(slices) < 2:
+            continue
         correlation, first_is_softer = _compare(*slices.values())
         if not correlation >= SAME_ACQUISITION_CORRELATION:
             continue
@@ -49,13 +51,11 @@ def load_pairs(folders: Sequence[Path], store: SliceStore, say: Say) -> dict[Ker
     if not pairs:
         kernels = ", ".join(sorted({entry.kernel for entry in entries}))
         raise DataError(
-            f"found no pairs among the {len(entries)} slices in {named(folders)} (kernels: {kernels}); expected "
-            "one acquisition reconstructed with two kernels, at the same positions, pixel size and thickness"
+            f"found no pairs among the {len(entries)} slices in {named(folders)} (kernels: {kernels}); "
+            "expected one acquisition reconstructed with two kernels, with the same positions and pixel size"
         )
     if len(used) < len(entries):
-        say(
-            f"{len(entries) - len(used)} of {len(entries)} slices have no partner in another kernel, and are left out."
-        )
+        say(f"{len(entries) - len(used)} of {len(entries)} slices have no partner, and are left out.")
     return dict(sorted(pairs.items()))
 
 

@@ -63,7 +63,7 @@ def sample(
         if transpose:
             batch[index], spacing[index] = batch[index].mT.copy(), item.spacing_mm[::-1]
     planes_on_device = torch.from_numpy(batch).to(device).float()
-    hu, padding, inside = planes_on_device.split([batch.shape[1] - 2, 1, 1], dim=1)
+    hu, padding, inside = torch.split(planes_on_device, [batch.shape[1] - 2, 1, 1], dim=1)
     return Patches(hu, padding, inside * (1 - padding), torch.from_numpy(spacing).to(device))
 
 

@@ -66,7 +66,7 @@ class SliceStore:
     ) -> Item:
         filled = [self._filler.fill(image, padding).round().clip(-32768, 32767) for image in images]
         planes = np.stack([*filled, padding]).astype(np.int16)
-        shape = (len(planes), *padding.shape)
+        shape = (len(planes), padding.shape[0], padding.shape[1])
         item = Item(self, self._file.tell(), shape, spacing_mm, patient, float(planes[:-1].min()))
         self._file.write(planes.data)
         self._digest.update(planes.data)

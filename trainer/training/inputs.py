@@ -9,6 +9,7 @@ from trainer.data.folders import Say
 from trainer.data.pairs import load_pairs
 from trainer.data.store import Item, SliceStore, spacing_range
 from trainer.errors import DataError
+from trainer.spectra import PowerSpectrum
 from trainer.training.recipe import Recipe
 from trainer.training.unpaired import spectrum_of
 
@@ -44,21 +45,33 @@ def load_training_data(recipe: Recipe, store: SliceStore, say: Say) -> TrainingD
         raise DataError(
             f"found the same kernel in two domains ({found}); expected a different kernel in each"
         )
-    items = {role: folders.load(found, store) for role, found in entries.items()}
+    items = {role: folders.load(found, store, say) for role, found in entries.items()}
     spectra = {role: spectrum_of(found) for role, found in items.items()}
     for sharper, softer in (("sharp", "soft"), *pairwise(spectra)):
         if spectra[sharper].sharpness_over(spectra[softer]) <= 0:
             raise DataError(
-                f"{softer} and {sharper} look swapped: the {softer} images ({kernels[softer]}) hold more fine "
+                f"{softer} and {sharper} look swapped: the {softer} images ({kernels[softer]}) hold more "
                 f"detail than the {sharper} ones ({kernels[sharper]}). Exchange --{softer} and --{sharper}"
             )
+    position = recipe.middle_position or 0.5
+    if recipe.middle and recipe.middle_position is None:
+        position = _measured_position(spectra)
+        say(f"By its sharpness, {kernels['middle']} lies at beta {position:g}.")
     path = KernelPath(
         soft=kernels["soft"],
         sharp=kernels["sharp"],
         middle=kernels.get("middle"),
-        middle_position=recipe.middle_position,
+        middle_position=position,
         grade="unpaired",
         spacing_mm=spacing_range([item for found in items.values() for item in found]),
     )
-    positions = {"sharp": SHARP, "middle": recipe.middle_position, "soft": SOFT}
+    positions = {"sharp": SHARP, "middle": position, "soft": SOFT}
     return TrainingData((path,), {positions[role]: found for role, found in items.items()})
+
+
+def _measured_position(spectra: dict[str, PowerSpectrum]) -> float:
+    """Where the middle kernel must lie for equal steps of beta to look equal, to the nearest twentieth."""
+    first, second = (
+        spectra[sharper].sharpness_over(spectra[softer]) for sharper, softer in pairwise(spectra)
+    )
+    return min(max(round(20 * first / (first + second)), 2), 18) / 20

@@ -43,7 +43,7 @@ class Observer:
 def run(
     method: Method, budget: Budget, seed: int, observer: Observer, state: Path | None = None, run_id: str = ""
 ) -> History:
-    """Train, and leave the best averaged weights in ``method.averaged``. ``state`` makes the run resumable."""
+    """Train, and leave the best averaged weights in ``method.averaged``. With ``state``, it can resume."""
     restored = checkpoint.restore(state, method, run_id) if state else None
     best, history = restored or ({}, History(run=run_id))
     step, before = (history.records[-1].step, history.records[-1].seconds) if restored else (0, 0.0)
@@ -103,7 +103,7 @@ def _means(losses: list[dict[str, Tensor]]) -> dict[str, float]:
 
 
 def _check(history: History, score_name: str, *, final: bool) -> None:
-    """A bad score may pass, so it takes three in a row, or the last; a number that is not finite never does."""
+    """A bad score may pass, so it takes three in a row, or the last. One that is not finite never does."""
     first, last = history.records[0], history.records[-1]
     advice = "No model was written; try a lower --learning-rate"
     if not all(map(math.isfinite, (last.score, *last.losses.values()))):

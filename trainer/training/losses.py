@@ -71,7 +71,7 @@ def discriminator_loss(
     terms = []
     for domain, discriminator in discriminators.items():
         verdicts = discriminator(torch.cat([real[domain], fakes[domain]]))
-        on_real, on_fakes = verdicts.split([len(real[domain]), len(fakes[domain])])  # type: ignore[no-untyped-call]
+        on_real, on_fakes = torch.split(verdicts, [len(real[domain]), len(fakes[domain])])
         terms.append((1 - on_real).square().mean() + on_fakes.square().mean())
     return torch.stack(terms).sum() * (len(discriminators) - 1)
 

@@ -68,7 +68,7 @@ class Paired(Method):
         self.optimizers = [self.adam([{"params": self.network.parameters(), "lr": rate}], (0.9, 0.99))]
 
     def step(self, random: np.random.Generator) -> dict[str, Tensor]:
-        count = self.recipe.batch or (32 if self.device.type == "cuda" else 6)
+        count = self.recipe.batch or (64 if self.device.type == "cuda" else 6)
         paths = random.choice(list(self.pairs), count, p=self.shares)
         items = [self.pairs[path][random.integers(len(self.pairs[path]))] for path in paths]
         batch = patches.sample(items, self.recipe.patch, MARGIN, random, self.device, anywhere=0.7)
@@ -78,7 +78,7 @@ class Paired(Method):
         alpha = sharpen.flatten().float()
         route = Route(path, alpha, 1 - alpha, batch.spacing_mm)
         pair = self._augment(batch.hu, route, draws[1:4], random) if self.spectral else batch.hu
-        source, target = torch.where(sharpen, pair, pair.flip(1)).split(1, dim=1)
+        source, target = torch.where(sharpen, pair, pair.flip(1)).chunk(2, dim=1)
         clipped, distance = target <= FLOOR_HU, torch.ones_like(draws[0])
         if self.spectral:
             # Between the kernels no real image exists: take the filter's, with its share of the correction.
@@ -93,7 +93,7 @@ class Paired(Method):
         mean_square = ((error / distance).square() * batch.valid).sum((1, 2, 3)) / batch.valid.sum() * count
         loss = (mean_square / self.start_error[path, sharpen.flatten().long()]).mean()
         self.optimizers[0].zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.optimizers[0].step()
         return {"relative squared error": loss.detach()}

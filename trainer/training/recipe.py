@@ -40,7 +40,7 @@ class Recipe(BaseModel):
     soft: Folders = ()
     sharp: Folders = ()
     middle: Folders = ()
-    middle_position: float = Field(default=0.5, gt=0, lt=1)
+    middle_position: float | None = Field(default=None, gt=0, lt=1)  # None: measured from the images
 
     preset: Preset = "default"
     width: int | None = Field(default=None, ge=1)

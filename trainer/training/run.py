@@ -65,10 +65,8 @@ def train(recipe: Recipe, out: Path, device: str = "auto", observer: Observer | 
         if scores:
             mean, spread = statistics.mean(scores), statistics.stdev(scores)
             observer.say(f"{len(scores)}-fold {method.score_name}: {mean:.2f}, deviation {spread:.2f}")
-        provenance = run.provenance(method, history, split) | {
-            "data_sha256": store.digest,
-            "fold_scores": [*scores],
-        }
+        provenance = run.provenance(method, history, split)
+        provenance.update(data_sha256=store.digest, fold_scores=[*scores])
         assert isinstance(method.averaged, Generator)
         model = save_model(method.averaged, out, provenance)
         figures.loss_curves(history, method.score_name, run.folder / "losses.png")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise, permutations
+from itertools import permutations
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from engine.devices import has_bfloat16
-from engine.networks.generator import FLOOR_HU, Generator
+from engine.networks.generator import Generator
 from engine.networks.route import Route
 from engine.networks.spectral import KNOTS, SHARPEN, SOFTEN, SpectralStage
 from trainer.data import patches
@@ -24,9 +24,10 @@ from trainer.training.method import Example, Method, Network, convert_slice
 from trainer.training.recipe import Recipe
 
 SPECTRUM_SLICES, VALIDATION_SLICES = 60, 6  # of each domain, at most
-UNIT_HU = 64.0  # the L1 losses count in these
+# The L1 losses count in these. After the spectral start only small errors are left, which need a finer unit.
+UNIT_HU, PAPER_UNIT_HU = 64.0, 1024.0
 LEVEL_WEIGHT, LEVEL_PIXELS = 5.0, 16
-CURVE_RATE = 0.5  # the spectral stage's learning rate, relative to the U-Net's
+CURVE_RATE = 0.25  # the spectral stage's learning rate, relative to the U-Net's
 CURVE_SMOOTHING_KNOTS = 5.0
 
 
@@ -36,18 +37,30 @@ def spectrum_of(items: Sequence[Item]) -> PowerSpectrum:
 
 
 def start_spectral_stage(stage: SpectralStage, domains: Mapping[float, Sequence[Item]]) -> None:
-    """Set the curves from the ratio of neighbouring domains' power spectra."""
-    spectra = [spectrum_of(domains[position]) for position in sorted(domains)]
-    for leg, (sharper, softer) in enumerate(pairwise(spectra)):
-        stage.log_gain.data[0, leg, SOFTEN] = sharper.log_gain_to(softer)
-        stage.log_gain.data[0, leg, SHARPEN] = softer.log_gain_to(sharper)
+    """Set the curves from the ratios of the domains' power spectra."""
+    sharp, *middle, soft = (spectrum_of(domains[position]) for position in sorted(domains))
+    curves = stage.log_gain.data[0]  # (leg, direction, knot)
+    curves.zero_()
+    curves[0, SOFTEN], curves[0, SHARPEN] = sharp.log_gain_to(soft), soft.log_gain_to(sharp)
+    if middle:
+        curves[1, SOFTEN], curves[1, SHARPEN] = middle[0].log_gain_to(soft), soft.log_gain_to(middle[0])
+        curves[0] -= curves[1]
+        keep_middle_between(curves)
+
+
+def keep_middle_between(curves: Tensor) -> None:
+    """Hold the middle kernel between the ends at every frequency, so that no step of beta goes backwards."""
+    whole = curves.sum(0)
+    curves[1].clamp_(whole.clamp(max=0), whole.clamp(min=0))
+    curves[0] = whole - curves[1]
 
 
 class Unpaired(Method):
-    """The paper's losses. A generator with a spectral stage also gets a level loss and a narrower critic.
+    """The paper's losses; a generator with a spectral stage has a level loss too.
 
-    Two sets of patients differ in more than their kernel: in build, in contrast agent. So that none of that is
-    learned as part of the conversion, its discriminators see only detail, and its U-Net may not move local means.
+    Two sets of patients differ in more than their kernel: in build, in contrast agent. So that none of that
+    is learned as part of the conversion, its discriminators see only detail, and its U-Net may not move
+    local means.
     """
 
     score_name = "unpaired score (HU)"
@@ -57,7 +70,7 @@ class Unpaired(Method):
         super().__init__(network, device)
         self.domains, self.recipe = data.train, recipe
         self.stage = [network.spectral] if isinstance(network, Generator) and network.spectral else []
-        self.margin = 8 if self.stage else 0
+        self.margin, self.unit_hu = (8, UNIT_HU) if self.stage else (0, PAPER_UNIT_HU)
         for items in self.domains.values():
             patches.check_size(items, recipe.patch, self.margin)
         self.validation = {
@@ -76,7 +89,7 @@ class Unpaired(Method):
         )
         self.register_buffer("smoothing", (near - mirrored) / near.sum(0).max(), persistent=False)
 
-        rate = recipe.learning_rate or (5e-4 if self.stage else 2e-4) * (0.25 if recipe.init else 1)
+        rate = recipe.learning_rate or (2e-3 if self.stage else 2e-4) * (0.25 if recipe.init else 1)
         curves = [stage.log_gain for stage in self.stage]
         weights = [p for p in self.network.parameters() if all(p is not curve for curve in curves)]
         self.optimizers = [
@@ -100,7 +113,7 @@ class Unpaired(Method):
         )
         inner = slice(self.margin, self.margin + self.recipe.patch)
         made = losses.Translations(
-            whole.domains, {chain: hu[..., inner, inner] / UNIT_HU for chain, hu in whole.images.items()}
+            whole.domains, {chain: hu[..., inner, inner] / self.unit_hu for chain, hu in whole.images.items()}
         )
         judges = {
             domain: partial(self._judge, judge)
@@ -135,7 +148,7 @@ class Unpaired(Method):
         }
 
     def _teach_generator(self, terms: Sequence[Tensor]) -> None:
-        """The curves learn from the adversarial loss alone: the others are least when nothing is converted."""
+        """The curves learn from the adversarial loss, the first, alone: the others favour no conversion."""
         optimizer = self.optimizers[0]
         weights, curves = (group["params"] for group in optimizer.param_groups)
         optimizer.zero_grad()
@@ -147,9 +160,10 @@ class Unpaired(Method):
         torch.autograd.backward(terms[1:], inputs=weights)
         before = curves[0].detach().clone()
         optimizer.step()
-        curves[0].data.copy_(
-            before + (curves[0].data - before) @ self.smoothing
-        )  # stays smooth, and 1 at zero
+        smooth_change = (curves[0].data - before) @ self.smoothing  # which also leaves the gain at zero alone
+        curves[0].data.copy_(before + smooth_change)
+        if len(self.domains) > 2:
+            keep_middle_between(curves[0].data[0])
 
     def _convert(
         self,
@@ -185,7 +199,7 @@ class Unpaired(Method):
                 functional.pad(images, (4, 4, 4, 4), "reflect"), 9, stride=1
             )
         else:
-            images = images / 8
+            images = images * (self.unit_hu / 256)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
             verdicts: Tensor = discriminator(images.to(memory_format=torch.channels_last))
         return verdicts.float()
