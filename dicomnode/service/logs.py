@@ -17,7 +17,7 @@ def start_logging() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("dicomnode").setLevel(logging.INFO)
     # These quote the values that they find fault with, and a value can be a name.
-    for library in ("pydicom", "pynetdicom", "highdicom"):
+    for library in ("pydicom", "pynetdicom"):
         logging.getLogger(library).propagate = False
         logging.getLogger(library).addHandler(logging.NullHandler())
         warnings.filterwarnings("ignore", module=library)

@@ -95,9 +95,9 @@ def _claims(outcomes: Sequence[Outcome]) -> Table:
             if better in by_contender and worse in by_contender:
                 one, other = by_contender[better].scores[leg], by_contender[worse].scores[leg]
                 tests = [
-                    _paired_test(one.slice_rmse, other.slice_rmse, -1, 1),
-                    _paired_test(one.psnr, other.psnr, 1, 2),
-                    _paired_test(one.ssim, other.ssim, 1, 3),
+                    paired_test(one.slice_rmse, other.slice_rmse, -1, 1),
+                    paired_test(one.psnr, other.psnr, 1, 2),
+                    paired_test(one.ssim, other.ssim, 1, 3),
                 ]
                 verdicts = {verdict for _, verdict in tests} - {0}
                 holds = (
@@ -112,7 +112,7 @@ def _claims(outcomes: Sequence[Outcome]) -> Table:
     )
 
 
-def _paired_test(one: Sequence[float], other: Sequence[float], good: int, decimals: int) -> tuple[str, int]:
+def paired_test(one: Sequence[float], other: Sequence[float], good: int, decimals: int) -> tuple[str, int]:
     """The cell, and 1, 0 or -1 for better, no significant difference, or worse."""
     differences = np.subtract(one, other)
     p = float(stats.ttest_rel(one, other).pvalue) if differences.std() > 0 else 1.0

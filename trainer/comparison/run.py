@@ -21,10 +21,10 @@ def run_comparison(plan: Plan, out: Path, device: str, jobs: int, observer: Obse
         materials = {study: load_material(study, store) for study in plan.studies}
     out.mkdir(parents=True, exist_ok=True)
     threads = max(torch.get_num_threads() // jobs, 1)
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,))
     try:
         trials = {
-            study: [pool.submit(run_trial, plan, study, one, device, threads) for one in contenders(study)]
+            study: [pool.submit(run_trial, plan, study, one, device) for one in contenders(study)]
             for study in plan.studies
         }
         everything = [trial for some in trials.values() for trial in some]

@@ -90,8 +90,7 @@ def load_material(study: Study, store: SliceStore) -> Material:
     return Material(unpaired, paired, tests, estimated)
 
 
-def run_trial(plan: Plan, study: Study, contender: Contender, device: str, threads: int) -> Outcome:
-    torch.set_num_threads(threads)
+def run_trial(plan: Plan, study: Study, contender: Contender, device: str) -> Outcome:
     outcome = Outcome(contender)
     with SliceStore() as store:
         material = load_material(study, store)

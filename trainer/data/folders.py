@@ -59,7 +59,9 @@ def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
             say(f"Left out {file}: {error}")
     reasons = "; ".join(f"{count} x {reason}" for reason, count in skipped.most_common(3))
     if not entries:
-        raise DataError(f"found no axial CT images in {named(folders)}: {reasons or 'it is empty, or its files are damaged'}")
+        raise DataError(
+            f"found no axial CT images in {named(folders)}: {reasons or 'it is empty, or its files are damaged'}"
+        )
     if skipped:
         say(f"Passed over {skipped.total()} files in {named(folders)}: {reasons}")
     return sorted(entries.values(), key=lambda entry: (entry.patient, entry.series, entry.geometry))
