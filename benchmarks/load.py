@@ -120,6 +120,7 @@ def commands(node, sample):
         "audit --event received --event sent --since 2001-01-01",
         f"audit --model {sample['model'][:8]} --peer pacs",
         "audit --rule sharpen --peer pacs --event failed",
+        "audit --event received --peer nobody --since 2001-01-01",
         f"audit --until {sample['time']} --event sent",
         "audit verify",
     ):

@@ -23,7 +23,7 @@ _CONFIG = typer.Option("--config", "-c", metavar="FILE", help="The node's config
 Config = Annotated[Path, _CONFIG]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
 
-_DEFAULT_ROWS = 10_000
+_DEFAULT_ROWS = 5000
 
 
 def _moment(text: str) -> datetime:

@@ -211,8 +211,8 @@ audit = Table(
     "audit",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("time", Text, nullable=False, index=True),  # UTC, ISO 8601
-    Column("event", Text, nullable=False, index=True),
+    Column("time", Text, nullable=False),  # UTC, ISO 8601
+    Column("event", Text, nullable=False),
     Column("subject_id", Integer),
     Column("study_uid", Text),
     Column("series_uid", Text),
@@ -225,17 +225,11 @@ audit = Table(
     Column("hash", Text, nullable=False),
     *(
         _where_set(f"ix_audit_{column}", column)
-        for column in (
-            "subject_id",
-            "study_uid",
-            "series_uid",
-            "sop_uid",
-            "derived_uid",
-            "peer",
-            "rule",
-            "model",
-        )
+        for column in ("subject_id", "study_uid", "series_uid", "sop_uid", "derived_uid")
     ),
+    # Each of these matches much of the trail, and a mix of them may match none. One narrow copy of them all,
+    # read from its newest end, answers any mix without visiting the rows.
+    Index("ix_audit_search", "id", "event", "time", "peer", "rule", "model"),
     sqlite_autoincrement=True,
 )
 

@@ -31,35 +31,34 @@ class Filters:
     model: str | None = None  # a hash, or the start of one
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        narrow: list[ColumnElement[bool]] = []
+        conditions: list[ColumnElement[bool]] = []
         for column, value in (
             (subjects.c.patient_id, self.patient_id),
             (subjects.c.accession, self.accession),
         ):
             if value is not None:
-                narrow.append(
+                conditions.append(
                     audit.c.subject_id.in_(select(subjects.c.id).where(column == value).correlate(None))
                 )
         for column, value in ((audit.c.study_uid, self.study_uid), (audit.c.series_uid, self.series_uid)):
             if value is not None:
-                narrow.append(column == value)
+                conditions.append(column == value)
         if self.image_uid is not None:
-            narrow.append(or_(audit.c.sop_uid == self.image_uid, audit.c.derived_uid == self.image_uid))
-        wide: list[ColumnElement[bool]] = []
+            conditions.append(or_(audit.c.sop_uid == self.image_uid, audit.c.derived_uid == self.image_uid))
         if self.events:
-            wide.append(audit.c.event.in_(self.events))
+            conditions.append(audit.c.event.in_(self.events))
         if self.since is not None:
-            wide.append(audit.c.time >= timestamp(self.since))
+            conditions.append(audit.c.time >= timestamp(self.since))
         if self.until is not None:
-            wide.append(audit.c.time < timestamp(self.until))
-        wide += [
+            conditions.append(audit.c.time < timestamp(self.until))
+        conditions += [
             column == value
             for column, value in ((audit.c.peer, self.peer), (audit.c.rule, self.rule))
             if value
         ]
         if self.model is not None:
-            wide.append(audit.c.model.between(self.model.lower(), f"{self.model.lower()}~"))
-        return narrow + wide
+            conditions.append(audit.c.model.between(self.model.lower(), f"{self.model.lower()}~"))
+        return conditions
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,15 @@ from tests.support.peers import scripted_pacs
 
 # Faults for the worker, set off by a word in the file that it opens.
 TRAPS = """
-import os, resource, signal, sys, time
+import os, sys, time
 
 def trap(event, arguments):
     if event == "open" and "/images/" in str(arguments[0]) and arguments[1] is not None:
         descriptor = os.open(arguments[0], os.O_RDONLY)
         start = os.read(descriptor, 4096)
         os.close(descriptor)
-        if b"TRAP-CRASH" in start and not os.path.exists(GATE):
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            os.kill(os.getpid(), signal.SIGSEGV)
+        if b"TRAP-FAIL" in start and not os.path.exists(GATE):
+            raise sys.modules["engine.errors"].DicomnodeError("a trap")
         if b"TRAP-MEMORY" in start and not os.path.exists(GATE):
             os.close(os.open(GATE, os.O_CREAT))
             raise MemoryError

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from pydicom.uid import generate_uid
 
 from benchmarks.faults import run_kills
+from tests.support.images import load, sibling, with_codestream
 from tests.support.needs import missing
 from tests.support.node import SHARPEN, Node, made_from, make_series
 from tests.support.peers import echoscu, scripted_pacs
@@ -50,15 +52,28 @@ def test_a_dismissed_series_is_judged_anew_when_it_comes_again(node, pacs):
     assert len(pacs.offered) == 3
 
 
-def test_a_series_that_always_crashes_the_worker_is_held_while_the_rest_go_on(node, pacs):
-    poison, other = make_series(1, SeriesDescription="TRAP-CRASH"), make_series()
-    node.run(poison + other)
-    assert "3 times in a row" in node.flags(poison)["failed"]
+def test_a_series_that_always_crashes_the_worker_is_held_while_the_rest_go_on(node, pacs, ct):
+    (source,) = load(ct, "odd/same-image-jpeg-lossless")
+    sound = sibling(source, SeriesInstanceUID=generate_uid(), Manufacturer="GE", ConvolutionKernel="STANDARD")
+    fatal = with_codestream(sound, lambda frame: frame[:11] + b"\0" + frame[12:])  # GDCM aborts on this
+    node.push([fatal], options=["-xs"])
+    other = make_series()
+    node.run(other)
+    assert "3 times in a row" in node.flags([fatal])["failed"]
     assert pacs.stored == made_from(pacs.stored, other) != []
+    node.run([sound], options=["-xs"])
+    assert len(made_from(pacs.stored, [sound])) == 1
+    assert node.flags([sound]) == {}
+
+
+def test_retry_converts_a_failed_series_once_the_cause_is_gone(node, pacs):
+    images = make_series(1, SeriesDescription="TRAP-FAIL")
+    node.run(images)
+    assert "failed" in node.flags(images)
     (node.home / "gate").touch()
-    node.command("retry", "--series", poison[0].SeriesInstanceUID)
+    assert "1 conversion" in node.command("retry", "--series", images[0].SeriesInstanceUID).stdout
     node.settle()
-    assert len(made_from(pacs.stored, poison)) == 1
+    assert len(pacs.stored) == 1
 
 
 def test_a_worker_that_runs_out_of_memory_tries_again(node, pacs):

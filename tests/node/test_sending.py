@@ -4,7 +4,7 @@ import pytest
 from pydicom import uid
 
 from tests.support.node import SHARPEN, at, made_from, make_series, source_uid
-from tests.support.peers import ABORT, HANG_UP, SILENCE, free_port, scripted_pacs, storescp
+from tests.support.peers import ABORT, HANG_UP, SILENCE, free_port, make_certificates, scripted_pacs, storescp
 
 
 @pytest.mark.parametrize("answer", [0xA700, ABORT, HANG_UP, SILENCE])
@@ -82,6 +82,16 @@ def test_a_destination_that_takes_only_implicit_vr_is_served(node, tmp_path):
         assert [image.file_meta.TransferSyntaxUID for image in old.datasets()] == [
             uid.ImplicitVRLittleEndian
         ] * 3
+
+
+def test_tls_with_client_certificates_in_both_directions(node, tmp_path):
+    certificates = make_certificates(tmp_path / "tls")
+    with storescp(tmp_path / "pacs", *certificates.for_storescp()) as pacs:
+        secure = at(pacs.port, tls=certificates.for_destination())
+        node.edit(node={"tls": certificates.for_node()}, destinations={"pacs": secure})
+        assert node.push(make_series(), check=False).returncode != 0
+        node.run(make_series(), options=certificates.for_storescu())
+        assert len(pacs.files()) == 3
 
 
 def test_several_targets_and_associations_deliver_each_image_once(node, pacs):

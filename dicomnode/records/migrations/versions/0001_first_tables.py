@@ -26,8 +26,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_audit"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_audit_event", "audit", ["event"])
-    op.create_index("ix_audit_time", "audit", ["time"])
+    op.create_index("ix_audit_search", "audit", ["id", "event", "time", "peer", "rule", "model"])
     op.create_table(
         "destinations",
         sa.Column("name", sa.Text(), nullable=False),
@@ -174,7 +173,7 @@ def upgrade() -> None:
     op.create_index("ix_tasks_image_id", "tasks", ["image_id"])
     sparse = {
         "series": "deadline touched gaps alert rerun_by",
-        "audit": "subject_id study_uid series_uid sop_uid derived_uid peer rule model",
+        "audit": "subject_id study_uid series_uid sop_uid derived_uid",
     }
     for table, columns in sparse.items():
         for column in columns.split():
