@@ -44,7 +44,7 @@ _SiteWords = tuple[tuple[str, BodyPart], ...]
 
 _HEAD_PARTS = (BodyPart.HEAD, BodyPart.SINUS, BodyPart.FACIAL_BONE, BodyPart.TEMPORAL_BONE)
 _TOP_DOWN = (BodyPart.HEAD, BodyPart.NECK, BodyPart.CHEST, BodyPart.ABDOMEN, BodyPart.PELVIS)
-_SERIES_TEXTS = ("ProtocolName", "SeriesDescription")
+_BONY_PARTS = frozenset(BodyPart) - frozenset(_TOP_DOWN)
 _STUDY_TEXTS = ("StudyDescription", "PerformedProcedureStepDescription", "RequestedProcedureDescription")
 
 
@@ -73,11 +73,11 @@ def find_body_part(dataset: Dataset, extra_words: ExtraWords | None = None) -> B
 
 
 def _refinement(general: tuple[BodyPart, ...], named: tuple[BodyPart, ...]) -> tuple[BodyPart, ...]:
-    if BodyPart.HEAD in general and set(general) <= set(_HEAD_PARTS):
-        return tuple(part for part in named if part in _HEAD_PARTS[1:])
     # A cervical spine arrives as NECK, but a trauma protocol that names the chest too is still a chest.
     if named == (BodyPart.SPINE,) and len(general) == 1 and general[0] in _TOP_DOWN:
         return named
+    if BodyPart.HEAD in general and set(general) <= set(_HEAD_PARTS):
+        return tuple(part for part in named if part in _HEAD_PARTS[1:])
     return ()
 
 
@@ -86,10 +86,20 @@ def _findings(header: Dataset, site: _SiteWords) -> Iterator[BodyPartFinding]:
     for code in items(header, "AnatomicRegionSequence"):
         meaning = anatomy_words.REGION_CODES.get(text(code, "CodeValue"), text(code, "CodeMeaning"))
         yield BodyPartFinding(_parts_in(meaning, site), "AnatomicRegionSequence")
+    protocol = _parts_in(text(header, "ProtocolName"), site)
+    series = _parts_in(text(header, "SeriesDescription"), site)
+    if not _picks_from(protocol, series):
+        yield BodyPartFinding(protocol, "ProtocolName")
+    yield BodyPartFinding(series, "SeriesDescription")
     # A trauma study named for the spine holds a brain series too, so the series' own words hide the study's.
-    series_tells = any(_parts_in(text(header, keyword), site) for keyword in _SERIES_TEXTS)
-    for keyword in _SERIES_TEXTS if series_tells else _STUDY_TEXTS:
+    for keyword in () if protocol or series else _STUDY_TEXTS:
         yield BodyPartFinding(_parts_in(text(header, keyword), site), keyword)
+
+
+def _picks_from(protocol: tuple[BodyPart, ...], series: tuple[BodyPart, ...]) -> bool:
+    """Whether the series names some of the regions of its protocol, as the brain of a trauma scan does."""
+    whole, own = ({BodyPart.HEAD if p in _HEAD_PARTS else p for p in parts} for parts in (protocol, series))
+    return bool(own) and own < whole
 
 
 @lru_cache(maxsize=256)
@@ -98,8 +108,12 @@ def _parts_in(written: str, site: _SiteWords) -> tuple[BodyPart, ...]:
     plain = _plain(written[:256])
     parts: list[BodyPart] = []
     end = 0
-    for found in pattern.finditer(plain):
+    words = list(pattern.finditer(plain))
+    bony = any(_BONY_PARTS.intersection(meanings[found[0]]) for found in words)
+    for found in words:
         named = meanings[found[0]]
+        if bony and found[0] in anatomy_words.QUALIFIERS and named == (BodyPart.CHEST,):
+            named = ()
         if parts and named and plain[end : found.start()].strip() in ("TO", "THROUGH", "THRU"):
             parts += _between(parts[-1], named[0])
         parts += named
@@ -123,7 +137,7 @@ def _vocabulary(site: _SiteWords) -> tuple[re.Pattern[str], dict[str, tuple[Body
     }
     for word, part in site:
         meanings |= {phrase: (part,) for phrase in (_plain(word), _plain(word.upper())) if phrase}
-    # Longest first, so that THORACIC SPINE is not a chest. Scripts without spaces match anywhere.
+    # Longest first, so that FEMORAL HEAD is not a head. Scripts without spaces match anywhere.
     phrases = sorted(meanings, key=len, reverse=True)
     spaced = "|".join(re.escape(phrase) for phrase in phrases if phrase[0] < "\u0e00")
     unspaced = "".join(f"|{re.escape(phrase)}" for phrase in phrases if phrase[0] >= "\u0e00")

@@ -36,6 +36,15 @@ def test_the_tag_decides_first(tag, parts):
         ("Thorax+abdo", "chest abdomen"),
         ("5.87 Routine Chest C-/C+", "chest"),
         ("Thoracic spine", "spine"),
+        ("Thoracic and lumbar spine", "spine"),
+        ("Spine^Thoracic", "spine"),
+        ("Thoracic and abdominal aorta", "chest abdomen"),
+        ("HRCT", "chest"),
+        ("HRCT Temporal Bone", "temporal_bone"),
+        ("Neck of femur", "extremity"),
+        ("Knee cap", "extremity"),
+        ("Pancreatic head", "abdomen"),
+        ("Coronary sinus", "chest"),
         ("Schädel nativ", "head"),
         ("Femoral head", "extremity"),
         ("Abdomen head first", "abdomen"),
@@ -62,6 +71,8 @@ def test_region_codes_come_before_descriptions():
         ("BRAIN", "Felsenbein", ("temporal_bone", "ProtocolName")),
         ("HEAD", "Facial bones", ("facial_bone", "ProtocolName")),
         ("NECK", "C-Spine", ("spine", "ProtocolName")),
+        ("HEAD", "C-Spine", ("spine", "ProtocolName")),
+        ("CHEST", "Thoracic/Lumbar Spine", ("spine", "ProtocolName")),
         ("HEAD", "Venous sinus CTV", ("head", "BodyPartExamined")),
         ("HEAD", "Temporal lobe", ("head", "BodyPartExamined")),
         ("CHEST", "Trauma chest and T-spine", ("chest", "BodyPartExamined")),
@@ -76,6 +87,20 @@ def test_the_studys_words_refine_only_a_series_that_says_nothing():
     study = {"BodyPartExamined": "HEAD", "StudyDescription": "CT head and facial bones"}
     assert found(**study, SeriesDescription="Brain 5 mm") == ("head", "BodyPartExamined")
     assert found(**study, SeriesDescription="Axial 1 mm") == ("facial_bone", "StudyDescription")
+
+
+@pytest.mark.parametrize(
+    ("protocol", "series", "expected"),
+    [
+        ("Trauma head neck chest abd pelvis", "Brain 5 mm", ("head", "SeriesDescription")),
+        ("Head + C-spine", "C-spine 1 mm", ("spine", "SeriesDescription")),
+        ("Chest abd pelvis", "Venous 5 mm", ("chest abdomen pelvis", "ProtocolName")),
+        ("Head^Sinus", "Head 1.0 H70h", ("sinus", "ProtocolName")),
+        ("Abdomen pelvis", "Lung bases", ("abdomen pelvis", "ProtocolName")),
+    ],
+)
+def test_a_series_picks_its_region_from_a_protocol_of_several(protocol, series, expected):
+    assert found(ProtocolName=protocol, SeriesDescription=series) == expected
 
 
 def test_a_site_adds_words():
