@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from pydicom.dataset import Dataset
 
-from engine.errors import DicomnodeError
+from engine.errors import DicomnodeError, NotConvertible
 from engine.kernels.body_parts import BodyPart, find_body_part, parse_body_part
 from engine.kernels.names import Kernel, kernel_of
-from engine.kernels.targets import Target, choose_conversion, named_kernel, parse_target
+from engine.kernels.targets import Target, check_stand_in, choose_conversion, named_kernel, parse_target
 from engine.models.info import ModelInfo
 from engine.reading.attributes import text
 from engine.writing.plan import Plan, plan_series
@@ -32,7 +32,13 @@ class Request:
     def kernel(self, header: Dataset) -> Kernel:
         if self.source is None:
             return kernel_of(header)
-        return named_kernel(self.model, self.source, text(header, "Manufacturer"))
+        stand_in = named_kernel(self.model, self.source, text(header, "Manufacturer"))
+        try:
+            own = kernel_of(header)
+        except NotConvertible:
+            return stand_in
+        check_stand_in(self.model, own, stand_in, "convert it with no source kernel, or one of its own kind")
+        return stand_in
 
     def plan(self, header: Dataset, run: int = 0) -> Plan:
         """Plan the conversion of this image's series, or raise ``NotConvertible``."""

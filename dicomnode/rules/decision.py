@@ -13,7 +13,7 @@ from engine.errors import NotConvertible
 from engine.kernels.body_parts import BodyPart, BodyPartFinding, find_body_part
 from engine.kernels.conversion import Conversion
 from engine.kernels.names import Kernel, kernel_of, parse_maker
-from engine.kernels.targets import Target, choose_conversion, kernel_kind, model_kernels, named_kernel
+from engine.kernels.targets import Target, check_stand_in, choose_conversion, model_kernels, named_kernel
 from engine.models.info import ModelInfo
 from engine.reading import convertible_frames
 from engine.reading.attributes import text
@@ -157,10 +157,5 @@ def _source(rule: Rule, facts: Facts, no_kernel: str) -> Kernel:
             raise NotConvertible(no_kernel)
         return own
     stand_in = named_kernel(rule.model, rule.stand_in, facts.maker)
-    kind = kernel_kind(rule.model, stand_in)
-    if own is not None and own.kind and kind and own.kind != kind:
-        raise NotConvertible(
-            f"its kernel {own} is {own.kind}, so the {kind} kernel {stand_in} cannot stand in for it; "
-            f"add `kernel: {kind}` to the rule's `when`"
-        )
+    check_stand_in(rule.model, own, stand_in, "add `kernel: {kind}` to the rule's `when`")
     return stand_in

@@ -79,6 +79,16 @@ def named_kernel(model: ModelInfo, written: str, manufacturer: str = "") -> Kern
     return same_name[0] if len(same_name) == 1 else kernel
 
 
+def check_stand_in(model: ModelInfo, own: Kernel | None, stand_in: Kernel, remedy: str) -> None:
+    """Refuse to take a sharp image for a soft one, which would sharpen it twice, or the reverse."""
+    kind = kernel_kind(model, stand_in)
+    if own is not None and own.kind and kind and own.kind != kind:
+        raise NotConvertible(
+            f"its kernel {own} is {own.kind}, so the {kind} kernel {stand_in} cannot stand in for it; "
+            + remedy.format(kind=kind)
+        )
+
+
 def choose_conversion(
     model: ModelInfo, source: Kernel, target: Target, body_part: BodyPart | None = None
 ) -> Conversion:

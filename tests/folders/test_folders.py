@@ -112,9 +112,11 @@ def test_duplicates_convert_once_and_a_conflict_gets_its_own_series(ct, tmp_path
     assert [skip["reason"].split()[1] for skip in events["skipped"]] == ["damaged", "duplicate", "duplicate"]
 
 
-@pytest.mark.parametrize("length", [400, 900, 1500, 3300, 300_000])
+@pytest.mark.parametrize("length", [400, 900, 1500, 3300, 300_000, "SOPClassUID", "RescaleType"])
 def test_a_cut_file_fails_its_series_and_no_other(ct, tmp_path, convert, length):
     *sound, last = load(ct, count=10)
+    if isinstance(length, str):  # one byte into that value
+        length = last.get_item(length).value_tell + 1
     files = save(tmp_path / "src/a", *sound, encoded(last)[:length])
     save(tmp_path / "src/b", *load(ct, "test/siemens-a0002/B40f"))
     events = convert()
@@ -148,6 +150,16 @@ def test_text_in_a_file_never_becomes_a_path(ct, tmp_path, convert):
 def test_from_supplies_or_overrides_the_kernel(ct, convert, name, kernel):
     assert sizes(convert(ct / "odd" / name)) == []
     assert sizes(convert(ct / "odd" / name, kernel=kernel)) == [1]
+
+
+def test_from_never_sharpens_the_sharp_series_beside_a_soft_one(ct, tmp_path, convert):
+    (soft,), (sharp,) = load(ct, "test/siemens-a0002/B40f"), load(ct, "test/siemens-a0002/B70f")
+    files = save(tmp_path / "src", edited(soft, ConvolutionKernel="B41f"), sharp)
+    events = convert(kernel="B40f")
+    assert [series["source_series_uid"] for series in events["converted"]] == [soft.SeriesInstanceUID]
+    (skip,) = events["skipped"]
+    assert skip["file"] == str(files[1])
+    assert "siemens:B70f is sharp" in skip["reason"]
 
 
 def test_the_rest_of_a_series_joins_its_folder_and_leftovers_go(ct, tmp_path, convert):
