@@ -14,7 +14,8 @@ from trainer.comparison.trial import run_trial
 def test_one_command_writes_every_table_and_figure(dicomnode, exams, tmp_path):
     ends = f"soft: {exams}/soft, sharp: {exams}/sharp, pairs: {exams}/pairs/10, test: {exams}/pairs/11"
     (tmp_path / "plan.yaml").write_text(
-        f"patch: 48\nbatch: 1\nstudies:\n- {{name: two, {ends}}}\n- {{name: three, middle: {exams}/middle, {ends}}}\n"
+        f"patch: 48\nbatch: 1\nstudies:\n- {{name: two, {ends}}}\n"
+        f"- {{name: three, middle: {exams}/middle, {ends}}}\n"
     )
     dicomnode(
         "compare", tmp_path / "plan.yaml", "--out", tmp_path / "out", "--steps", 1, "--width", 2, "--jobs", 2

@@ -129,7 +129,7 @@ def test_checkpoint_of_another_recipe_is_not_resumed(exams, tmp_path):
 
 @pytest.mark.parametrize("roles", [("soft", "sharp"), ("pairs",)])
 def test_diverged_run_says_so_and_writes_no_model(dicomnode, exams, tmp_path, roles):
-    with pytest.raises(Diverged, match="diverged by step .* No model was written"):
+    with pytest.raises(Diverged, match=r"diverged by step .* No model was written"):
         dicomnode(
             "train",
             *domains(exams, *roles),

@@ -45,9 +45,9 @@ def _energies(bands: Image, padding: Mask) -> Array:
 
 
 class LaplacianWiener:
-    """Soft to sharp: Laplacian sharpening, then Wiener-Hunt deconvolution of a Gaussian point spread function.
+    """Soft to sharp: Laplacian sharpening, then Wiener-Hunt deconvolution of a Gaussian blur.
 
-    The Laplacian's strength, the Gaussian's width and the regularisation are those that come closest to
+    The Laplacian's strength, the Gaussian's width and the regularisation are fitted to
     the ratio of the two domains' spectra.
     """
 

@@ -60,7 +60,7 @@ def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
     reasons = "; ".join(f"{count} x {reason}" for reason, count in skipped.most_common(3))
     if not entries:
         raise DataError(
-            f"found no axial CT images in {named(folders)}: {reasons or 'it is empty, or its files are damaged'}"
+            f"found no axial CT images in {named(folders)}: {reasons or 'it is empty or damaged'}"
         )
     if skipped:
         say(f"Passed over {skipped.total()} files in {named(folders)}: {reasons}")

@@ -14,6 +14,9 @@ from engine.networks.architecture import Architecture
 from engine.networks.generator import FLOOR_HU, Generator
 from engine.networks.route import Route
 from trainer.data.store import Item
+from trainer.training.recipe import Recipe
+
+PAPER_RATE = 1e-3  # at width 16; wider networks get less
 
 
 class TwoGenerators(nn.Module):
@@ -74,6 +77,13 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def examples(self) -> list[Example]: ...
+
+    def peak_rate(self, recipe: Recipe, spectral_rate: float) -> float:
+        """The recipe's learning rate, or one that suits the network; fine-tuning goes more gently."""
+        architecture = self.network.architecture
+        rate = spectral_rate if architecture.spectral else PAPER_RATE
+        rate *= min(16 / architecture.encoder[0][0], 1)
+        return recipe.learning_rate or rate * (0.25 if recipe.init else 1)
 
     def adam(self, groups: Sequence[dict[str, object]], betas: tuple[float, float]) -> torch.optim.Adam:
         return torch.optim.Adam([{**group, "peak": group["lr"]} for group in groups], betas=betas, fused=True)

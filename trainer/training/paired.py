@@ -64,7 +64,7 @@ class Paired(Method):
         self.register_buffer(
             "start_error", torch.tensor(self._errors(), device=device).float().clamp(min=1) ** 2
         )
-        rate = recipe.learning_rate or (4e-3 if self.spectral else 3e-4) * (0.25 if recipe.init else 1)
+        rate = self.peak_rate(recipe, 4e-3)
         self.optimizers = [self.adam([{"params": self.network.parameters(), "lr": rate}], (0.9, 0.99))]
 
     def step(self, random: np.random.Generator) -> dict[str, Tensor]:

@@ -89,7 +89,7 @@ class Unpaired(Method):
         )
         self.register_buffer("smoothing", (near - mirrored) / near.sum(0).max(), persistent=False)
 
-        rate = recipe.learning_rate or (2e-3 if self.stage else 2e-4) * (0.25 if recipe.init else 1)
+        rate = self.peak_rate(recipe, 2e-3)
         curves = [stage.log_gain for stage in self.stage]
         weights = [p for p in self.network.parameters() if all(p is not curve for curve in curves)]
         self.optimizers = [
