@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydicom.dataset import Dataset
 
-from engine.errors import DicomnodeError, UnreadableImage
+from engine.errors import DicomnodeError
 from engine.reading import Slice, convertible_frames, iter_slices, pixel_digest, series_key
-from engine.reading.attributes import text
 from engine.reading.frames import frame_count
 from engine.writing.image import DerivedImage, derive_image
 from engine.writing.plan import Plan, plan_series
@@ -18,24 +17,16 @@ from engine.writing.plan import Plan, plan_series
 if TYPE_CHECKING:
     from engine.inference import Engine
 
-__all__ = ["DamagedSource", "DerivedImage", "Plan", "convert_images", "plan_series"]
+__all__ = ["DerivedImage", "Plan", "convert_images", "plan_series"]
 
 _USUAL_PIXELS = 512 * 512  # the slice that an engine's batch size is meant for
 _Digested = tuple[Slice, str]  # with the pixel digest of the object that it came from
 
 
-class DamagedSource(UnreadableImage):
-    """An ``UnreadableImage`` that says which source it is about."""
-
-    def __init__(self, message: str, sop_instance_uid: str = "") -> None:
-        super().__init__(message)
-        self.sop_instance_uid = sop_instance_uid
-
-
 def convert_images(engine: "Engine", sources: Iterable[Dataset], plan: Plan) -> Iterator[DerivedImage]:
     """Yield one derived image for each convertible frame, in order, holding one batch at a time.
 
-    Raises ``DamagedSource`` for a damaged source and ``NotConvertible`` for one that should have been
+    Raises ``UnreadableImage`` for a damaged source and ``NotConvertible`` for one that should have been
     skipped. Either is about the source taken from ``sources`` last.
     """
     if engine.model.hash != plan.model_hash:
@@ -53,15 +44,12 @@ def convert_images(engine: "Engine", sources: Iterable[Dataset], plan: Plan) -> 
 
 def _slices(sources: Iterable[Dataset], plan: Plan) -> Iterator[_Digested]:
     for dataset in sources:
-        try:
-            frames = convertible_frames(dataset)
-            if series_key(dataset) != plan.source_key:
-                raise DicomnodeError("the image is of another patient, study or series than the one planned")
-            whole = pixel_digest(dataset) if frame_count(dataset) > 1 else None
-            for source in iter_slices(dataset, frames):
-                yield source, whole or source.digest
-        except UnreadableImage as error:
-            raise DamagedSource(str(error), text(dataset, "SOPInstanceUID")) from error
+        frames = convertible_frames(dataset)
+        if series_key(dataset) != plan.source_key:
+            raise DicomnodeError("the image is of another patient, study or series than the one planned")
+        whole = pixel_digest(dataset) if frame_count(dataset) > 1 else None
+        for source in iter_slices(dataset, frames):
+            yield source, whole or source.digest
 
 
 def _batches(slices: Iterable[_Digested], max_pixels: int) -> Iterator[list[_Digested]]:

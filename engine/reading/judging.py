@@ -18,13 +18,14 @@ _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvert
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _OFTEN_LOSSY = (uid.JPEG2000, uid.JPEGLSNearLossless, uid.HTJ2K)
 _ELSCINT_PIXELS = 0x07A1100A
+_OWN_OUTPUT = "dicomnode's own output, which is never converted again"
 
 
 def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![A-Z])(?:{pattern})(?![A-Z])")
 
 
-_PROJECTION = _words(r"(?:THIN|THICK|SLAB)?MIP|(?:MIN|MAX)[ _]?IP")
+_PROJECTION = _words(r"(?:THIN|THICK|SLAB)?MIPS?|(?:MIN|MAX)[ _-]?IPS?")
 _SUBTRACTION = _words(r"SUBTRACT(?:ION|ED)?")
 # By the words of ImageType (PS3.3 C.8.2.1.1.1, C.8.16.1) and the makers' own.
 _NOT_A_SLICE = {
@@ -84,7 +85,7 @@ def is_cut_short(dataset: Dataset) -> bool:
 
 def _object_reason(dataset: Dataset) -> str | None:
     if is_own_output(dataset):
-        return "dicomnode's own output, which is never converted again"
+        return _OWN_OUTPUT
     meta = getattr(dataset, "file_meta", None) or Dataset()
     sop_class = text(dataset, "SOPClassUID") or text(meta, "MediaStorageSOPClassUID")
     if sop_class not in _CT_CLASSES:
@@ -108,6 +109,8 @@ def _object_reason(dataset: Dataset) -> str | None:
 
 
 def _frame_reason(header: Dataset) -> str | None:
+    if is_own_output(header):  # an archive has packed our images into one multi-frame object
+        return _OWN_OUTPUT
     return _kind_reason(header) or _values_reason(header) or _geometry_reason(header)
 
 

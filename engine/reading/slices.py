@@ -16,6 +16,7 @@ from engine.reading.frames import frame_count, frame_headers
 from engine.reading.identity import fingerprint
 
 PADDING_BELOW_HU = -1500.0  # no matter is this much less dense than air, so it is padding, declared or not
+_DENSEST_HU = 3071.0  # the top of the usual range
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,21 @@ def _slice(header: Dataset, number: int, stored: Stored) -> Slice:
         low, high = sorted((value, value if limit is None else limit))
         declared = (low * slope + intercept, high * slope + intercept)
         if declared[1] > PADDING_BELOW_HU - 1:
-            padding |= (stored >= low) & (stored <= high)
+            marked = (stored >= low) & (stored <= high)
+            padding |= _reaching_the_edge(marked) if declared[0] <= _DENSEST_HU else marked
     position = tuple(numbers(header, "ImagePositionPatient"))
     return Slice(
         hu, padding, (spacing[0], spacing[1]), position, header, number, stored, (slope, intercept), declared
     )
+
+
+def _reaching_the_edge(marked: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A padding value that real pixels have too, such as -1024 HU, is padding only around the image.
+
+    Noise in the lung is clipped to that value, and would stay behind as black specks in a softened image.
+    """
+    from scipy.ndimage import label  # slow to import, and few scanners declare such a value
+
+    regions, _ = label(np.pad(marked, 1, constant_values=True))
+    outside: NDArray[np.bool_] = regions[1:-1, 1:-1] == regions[0, 0]
+    return outside

@@ -6,10 +6,12 @@ import pydicom
 import pytest
 from scipy.ndimage import binary_dilation
 
-from engine.errors import DicomnodeError, NotConvertible
+from engine import convert_datasets
+from engine.errors import DicomnodeError, NotConvertible, UnreadableImage
 from engine.inference import Engine
+from engine.kernels.names import parse_kernel
 from engine.models.info import read_model_info
-from engine.pipeline import DamagedSource, Plan, convert_images, plan_series
+from engine.pipeline import Plan, convert_images, plan_series
 from engine.reading import check_convertible, is_own_output, pixel_digest, read_dataset, read_slices
 from engine.request import Request
 from tests.support import images
@@ -43,8 +45,10 @@ def test_no_source_in_the_data_gains_an_error(engine, ct, tmp_path):
     checked = 0
     for folder in sorted({file.parent for file in ct.rglob("*.dcm")}):
         file = max(folder.iterdir())
+        sharp = parse_kernel(folder.name).kind == "sharp"
+        kernel, to = ("ge:LUNG", "STANDARD") if sharp else ("ge:STANDARD", "LUNG")
         try:
-            derived = derive(engine, read_dataset(file), to="LUNG", kernel="ge:STANDARD")
+            derived = derive(engine, read_dataset(file), to=to, kernel=kernel)
         except NotConvertible:
             assert folder.parent.name == "odd"
             continue
@@ -111,6 +115,8 @@ def test_own_output_is_known_by_either_mark(engine, source):
     assert is_own_output(edited(derived, ImageType=source.ImageType))
     with pytest.raises(NotConvertible, match="own output"):
         check_convertible(edited(derived, ConvolutionKernel="STANDARD"))
+    with pytest.raises(NotConvertible, match="own output"):
+        check_convertible(images.legacy_converted([derived]))
 
 
 def test_every_lossless_encoding_gives_the_same_bytes(engine, ct):
@@ -159,9 +165,8 @@ def test_a_plan_takes_no_other_patient_and_names_a_damaged_source(engine, source
     with pytest.raises(DicomnodeError, match="another patient"):
         list(convert_images(engine, [source, edited(source, PatientID="another")], plan))
     damaged = images.truncated(images.sibling(source))
-    with pytest.raises(DamagedSource) as caught:
+    with pytest.raises(UnreadableImage, match="cut short"):
         list(convert_images(engine, [source, damaged, source], plan))
-    assert caught.value.sop_instance_uid == damaged.SOPInstanceUID
 
 
 @pytest.mark.filterwarnings("ignore:Failed to decode")
@@ -269,6 +274,19 @@ def test_padding_stays_and_leaves_no_ring(engine, source, declared):
     assert (result.stored[outside] == stored[outside]).all()
     rim = binary_dilation(outside, iterations=4) & ~outside
     assert np.abs(result.hu[rim] - result.hu[256, 256]).max() <= 15
+
+
+def test_clipped_noise_in_the_lung_is_not_taken_for_padding(engine, ct):
+    (source,) = load(ct, "test/philips-a0001/L")
+    chest = np.s_[128:384, 128:384]
+    assert (source.pixel_array[chest] == 0).sum() > 1000
+    plain, declared = (
+        read_slices(next(convert_datasets(dataset, to="soft")))[0]
+        for dataset in (source, edited(source, PixelPaddingValue=0))
+    )
+    assert np.abs(declared.hu - plain.hu)[chest].max() <= 2
+    assert declared.padding[:20, :20].all()
+    assert not declared.padding[chest].any()
 
 
 def test_overshoot_widens_a_twelve_bit_range(engine, ct):

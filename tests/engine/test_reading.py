@@ -66,6 +66,8 @@ def test_odd_objects_are_skipped_with_a_reason(ct, name, reason, pixels):
         ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "CT_SOM5 MIP"]}, "projection"),
         ({"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED", "MIN IP"]}, "projection"),
         ({"ImageType": ["DERIVED", "SECONDARY", "MPR"], "SeriesDescription": "Ax MinIP 10"}, "projection"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "MPR"], "SeriesDescription": "Lung MIPs"}, "projection"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "MPR"], "SeriesDescription": "Min-IP 5"}, "projection"),
         ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "SUBTRACTION"]}, "subtraction"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL", "MAT_SPECIFIC"]}, "material"),
         ({"ImageType": ["DERIVED", "SECONDARY", "OTHER", "REF_IMAGE"]}, "reference"),
