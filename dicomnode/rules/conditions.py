@@ -1,5 +1,6 @@
 """The ``when`` and ``unless`` of a rule."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -80,6 +81,11 @@ def _check_keywords(keywords: str) -> None:
                 f'found the unknown DICOM keyword "{name}"; expected one from PS3.6, such as StationName'
                 + (f'. Did you mean "{meant}"?' if meant else "")
             )
+        if keyword_dict[name] < 0x00080000:
+            raise ValueError(
+                f'found "{name}", which is about the file or its transfer; '
+                "expected an attribute of the image (for the sender, use calling_ae)"
+            )
         kind = dictionary_VR(name)[:2]
         if (kind == "SQ") != (depth < len(names)) or kind in _NEITHER_TEXT_NOR_NUMBER:
             raise ValueError(
@@ -152,6 +158,12 @@ class Conditions(Section):
     def __str__(self) -> str:
         conditions = {name: value for name, value in self if value and name != "attributes"} | self.attributes
         return " and ".join(f"{name} {_alternatives(value)}" for name, value in conditions.items())
+
+    def lists_without_brackets(self) -> list[Pattern]:
+        """Patterns such as ``angio, cta``, which YAML reads as one text."""
+        tests = [*(getattr(self, condition) for condition in _DESCRIPTIONS), *self.attributes.values()]
+        patterns = (test for some in tests for test in some if isinstance(test, Pattern))
+        return [pattern for pattern in patterns if re.fullmatch(r'".*,.*"', pattern.text)]
 
     def covers(self, other: "Conditions") -> bool:
         """Whether these hold wherever the others do, as far as comparing what is written can show."""

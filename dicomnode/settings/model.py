@@ -75,6 +75,9 @@ class Settings(TopLevel):
         for title in rule.when.calling_ae:
             if all(sender.ae_title != title for sender in self.senders):
                 yield f"asks for calling_ae {title}, which is not among the senders (letter case counts)"
+        for conditions in (rule.when, *rule.unless):
+            for pattern in conditions.lists_without_brackets():
+                yield f"looks for {pattern} as one text, comma and all; put alternatives in [ ]"
         for name in rule.unconvertible_kernels():
             yield f"will skip kernel {name}, which its model does not know; give it a `from` or a `model`"
 

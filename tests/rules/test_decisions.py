@@ -107,6 +107,8 @@ def test_what_goes_to_the_audit_quotes_no_free_text(tmp_path):
         ([{"when": {"calling_ae": "ct1"}}], "not among the senders"),
         ([{"when": {"kernel": "Br40f"}}], "will skip kernel Br40f"),
         ([{"when": {"kernel": "Br40f"}, "from": "B40f"}], None),
+        ([{"unless": {"description": "angio, cta"}}], "put alternatives in [ ]"),
+        ([{"when": {"description": {"regex": "a{1,2}"}}}], None),
         ([], "nothing is converted"),
     ],
 )

@@ -26,6 +26,7 @@ MISTAKES = [
     (WHEN, "when: {body_part: }", 14, "no value", "a body part"),
     (WHEN, "when: {body_part: []}", 14, "an empty list", "at least one"),
     (WHEN, "when: {body_part: chest, neck}", 14, '"neck"', "[ ] around several"),
+    (WHEN, "when: {SourceApplicationEntityTitle: CT1}", 14, "SourceApplicationEntityTitle", "calling_ae"),
     (WHEN, "unless: {}", 14, "{}", "at least one condition"),
     ("port: 11112", "port: 111120", 4, '"111120"', "65535"),
     ("port: 11112", "port: eleven", 4, '"eleven"', "a whole number"),
