@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta
+from datetime import datetime, time
 
 _CLOCK = r"(\d{1,2})[:.](\d\d)(?::00)?"
 _WINDOW = re.compile(rf"{_CLOCK}\s*(?:-|\u2013|\u2014|to)\s*{_CLOCK}")
@@ -30,20 +30,7 @@ class Hours:
         return f"{self.start:%H:%M}-{'24:00' if self.end == time() else format(self.end, '%H:%M')}"
 
     def contains(self, moment: datetime) -> bool:
-        now = _local(moment).time()
+        now = (moment if moment.tzinfo is None else moment.astimezone()).time()
         if self.start < self.end:
             return self.start <= now < self.end
         return now >= self.start or now < self.end
-
-    def next_opening(self, moment: datetime) -> datetime:
-        """The first instant inside the window, from ``moment`` on."""
-        if self.contains(moment):
-            return moment
-        local = _local(moment)
-        day = local.date() if local.time() < self.start else local.date() + timedelta(days=1)
-        opening = datetime.combine(day, self.start)
-        return opening if moment.tzinfo is None else opening.astimezone(moment.tzinfo)
-
-
-def _local(moment: datetime) -> datetime:
-    return moment if moment.tzinfo is None else moment.astimezone()

@@ -114,7 +114,6 @@ def test_hours_hold_from_their_start_for_their_length(start, length, minute):
     hours, now = Hours.parse(text), datetime(2030, 6, 1) + timedelta(minutes=minute)
     inside = (minute - start) % 1440 < length
     assert hours.contains(now) == inside
-    assert hours.next_opening(now) - now == timedelta(minutes=0 if inside else (start - minute) % 1440)
     assert Hours.parse(str(hours)) == hours
 
 
@@ -122,6 +121,5 @@ def test_hours_are_in_local_time_whatever_zone_the_moment_is_given_in():
     hours, noon = Hours.parse("11:30-12:30"), datetime(2030, 6, 1, 12).astimezone()
     for zone in (UTC, ZoneInfo("Asia/Tokyo"), ZoneInfo("America/Lima")):
         assert hours.contains(noon.astimezone(zone))
-        early = (noon - timedelta(hours=2)).astimezone(zone)
-        assert hours.next_opening(early) == noon - timedelta(minutes=30)
+        assert not hours.contains((noon - timedelta(hours=2)).astimezone(zone))
     assert Hours.parse("00:00-24:00").contains(noon)
