@@ -130,7 +130,7 @@ def _parse_header(opening: bytes, syntax: str) -> tuple[Dataset, int]:
     if stream.tell() > MAX_HEADER_BYTES - 12:
         raise UnreadableImage(f"its header is longer than the size limit of {MAX_HEADER_BYTES:,} bytes")
     # Half a value in a file that was cut short could pass for another class or unit, and be skipped.
-    last = next(reversed(dataset.values()), None)
+    last = next(reversed(list(dataset.values())), None)
     if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < 0xFFFFFFFF:
         del dataset[last.tag]
     return dataset, stream.tell()
