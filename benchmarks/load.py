@@ -1,7 +1,7 @@
 """Eight senders at once, then a million audit rows: python -m benchmarks.load [--images N] [--rows N]
 
 A quarter of the images are one series. While that is being converted, an urgent study of 50 images comes in.
-Needs DICOMNODE_TEST_DATA and DCMTK, and about 1.6 MB of disk for each 512 x 512 image.
+Needs DICOMNODE_TEST_DATA and DCMTK, and up to 2 MB of disk for each 512 x 512 image.
 """
 
 import argparse

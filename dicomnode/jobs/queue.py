@@ -77,6 +77,10 @@ class Queue:
         self._paused_until = 0.0
         self._numbers = count()
 
+    @property
+    def worker_ready(self) -> bool:
+        return self._chunk_size > 0
+
     def record(self, tx: Transaction) -> None:
         messages, self.waiting = self.waiting, []
         for message in messages:
@@ -97,7 +101,7 @@ class Queue:
                     self._chunk_size = 0
 
     def dispatch(self, tx: Transaction) -> None:
-        if not self._chunk_size or len(self._flights) >= _CHUNKS_AHEAD or tx.now < self._paused_until:
+        if not self.worker_ready or len(self._flights) >= _CHUNKS_AHEAD or tx.now < self._paused_until:
             return
         now = datetime.now()
         closed = [text for text in tx.execute(_OPEN_HOURS).scalars() if not Hours.parse(text).contains(now)]

@@ -9,10 +9,11 @@ from pydicom.filereader import read_file_meta_info
 
 from dicomnode.receiving import inbox
 from dicomnode.records.schema import ImageState
+from dicomnode.records.words import counted
 from dicomnode.text import printable
 from engine.errors import DicomnodeError, NotConvertible, UnreadableImage
 from engine.kernels.names import kernel_of
-from engine.reading import check_convertible, is_own_output, patient_identity, read_dataset
+from engine.reading import check_convertible, is_own_output, patient_identity, read_dataset, skipped_frames
 from engine.reading.attributes import integer, numbers, short, text
 from engine.reading.frames import frame_count
 from engine.reading.limits import MAX_DECODED_BYTES
@@ -96,6 +97,10 @@ def _judge(arrival: Arrival) -> None:
     pixels = (short(header, "Rows") or 0) * (short(header, "Columns") or 0) * frame_count(header)
     arrival.size = min(2 * pixels, MAX_DECODED_BYTES)
     if frame_count(header) > 1:
+        if left_out := skipped_frames(header):
+            arrival.reason = (
+                f"{counted(len(left_out), 'frame')} left out: {printable(left_out[min(left_out)])}"
+            )
         return
     # These two only serve to find gaps.
     arrival.instance_number = integer(header, "InstanceNumber", 0) % 2**32

@@ -84,8 +84,10 @@ def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, h
 
 
 def request_rerun(tx: Transaction, series_uid: str) -> None:
-    """Have the node convert the newest version of a series again, under today's rules and model."""
-    row = _versions(tx, series_uid)[-1]
+    """Have the node convert a series again, as it was last received, under today's rules and model."""
+    versions = {version.id: version for version in _versions(tx, series_uid)}
+    latest = select(images.c.series_id).where(images.c.series_id.in_(versions)).order_by(images.c.id.desc())
+    row = versions[tx.execute(latest.limit(1)).scalar_one()]
     mine = (images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))
     total, kept = tx.execute(select(func.count(), func.count().filter(images.c.kept)).where(*mine)).one()
     if not total:

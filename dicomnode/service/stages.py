@@ -112,6 +112,8 @@ class Stages:
         elif isinstance(message, Exited):
             if self._stopping:
                 return
+            if not self._queue.worker_ready and self.worker_problem is None:
+                self.worker_problem = f"the worker died while starting ({message}); the log may say why"
             log.warning("the worker died (%s); starting another", message)
             self.worker.forget()
         self._queue.waiting.append(message)

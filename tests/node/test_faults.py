@@ -192,6 +192,13 @@ def test_a_second_node_on_the_same_folder_refuses_to_start(node):
     echoscu(node.port)
 
 
+def test_an_engine_that_cannot_start_is_a_problem_and_images_are_still_kept(pacs, tmp_path):
+    with Node(tmp_path, {"pacs": pacs.port}, device="cuda:99") as node:
+        node.push(make_series())
+        assert "cuda:99" in node.wait_for(lambda: node.status()["problems"])[0]
+        node.wait_for(lambda: node.status()["work"]["images_to_convert"] == 3)
+
+
 def test_a_port_that_is_taken_is_a_plain_error(pacs, tmp_path):
     result = Node(tmp_path, {"pacs": pacs.port}, port=pacs.port).command("serve", check=False)
     assert result.returncode == 1

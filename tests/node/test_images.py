@@ -127,6 +127,15 @@ def test_each_odd_object_is_converted_or_skipped_with_a_reason(node, pacs, ct):
     assert len(pacs.stored) == converted.total()
 
 
+def test_a_frame_that_is_left_out_is_audited(node, pacs, ct, tmp_path):
+    three = [build.resized(image, 64, 64) for image in build.load(ct, count=3)]
+    three[0].ImageType = ["ORIGINAL", "PRIMARY", "LOCALIZER"]
+    images = series_from([build.enhanced(three)])
+    deliver(node, build.save(tmp_path, *images))
+    assert len(pacs.stored) == 2
+    assert "1 frame left out: a localizer" in node.audit("received", of=images)[0]["detail"]["reason"]
+
+
 def test_the_audit_says_which_attribute_gave_the_body_part(node, pacs):
     node.edit(rules=[SHARPEN | {"when": {"body_part": "chest"}}], body_part_words={"chest": ["brustkorb"]})
     tagged = make_series(1, BodyPartExamined="THORAX")

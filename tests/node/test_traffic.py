@@ -273,6 +273,9 @@ def test_a_corrected_patient_raises_an_alert_for_what_was_sent(node, pacs):
     node.run(images)  # the correction is undone
     assert [row["patient_id"] for row in node.audit("alert", of=images)] == ["P0001", "RIGHT"]
     assert len(pacs.offered) == 6
+    node.command("retry", "--rerun", "--series", images[0].SeriesInstanceUID)
+    node.settle()
+    assert [image.PatientID for image in pacs.stored[6:]] == ["P0001"] * 3
     node.command("dismiss", "--series", images[0].SeriesInstanceUID)
     assert node.flags(images) == {}
 
