@@ -14,13 +14,6 @@ from dicomnode.service.child import Link
 
 _STABLE_SECONDS = 30  # a child that dies younger than this waits longer for each new start
 
-# glibc otherwise returns each freed image to the kernel, and faulting it in again is a quarter of the work.
-_KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20),
-    "MALLOC_TOP_PAD_": str(64 * 2**20),
-}
-
 
 @dataclass(frozen=True)
 class Exited:
@@ -68,7 +61,6 @@ class Child:
             arguments = [self._module, str(theirs.fileno()), str(os.getpid())]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "dicomnode.service.child", *arguments],
-                env=_KEEP_FREED_MEMORY | os.environ,
                 stdin=subprocess.DEVNULL,
                 pass_fds=(theirs.fileno(), self._claim),
             )
