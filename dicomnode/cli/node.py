@@ -11,6 +11,7 @@ import typer
 
 from dicomnode.records.events import Event
 from dicomnode.records.words import counted
+from engine.errors import DicomnodeError
 
 if TYPE_CHECKING:
     from dicomnode.records.folder import DataFolder
@@ -70,6 +71,33 @@ def status(config: Config, as_json: Json = False) -> None:
 
     state = read_status(_folder(config))
     _print([json.dumps(state)] if as_json else status_lines(state))
+
+
+@app.command()
+def echo(
+    config: Config,
+    destination: Annotated[str | None, typer.Option(metavar="NAME", help="Only this destination.")] = None,
+) -> None:
+    """Send a C-ECHO to each destination, with the node's own AE title and certificates."""
+    from dicomnode.network import scu
+    from dicomnode.network.errors import NetworkError
+    from dicomnode.settings import load_settings
+
+    settings = load_settings(config)
+    known = sorted(settings.destinations)
+    if destination is not None and destination not in known:
+        raise DicomnodeError(f"found the destination {destination!r}; expected one of {known}")
+    if not known:
+        raise DicomnodeError(f"{config} has no `destinations`; expected at least one")
+    failed = False
+    for name in known if destination is None else [destination]:
+        try:
+            scu.echo(settings.destinations[name], settings.node.ae_title)
+            print(f"{name}: {settings.destinations[name]} answers")
+        except NetworkError as error:
+            print(f"{name}: {error}")
+            failed = True
+    raise typer.Exit(int(failed))
 
 
 @audit_app.callback()

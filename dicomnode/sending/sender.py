@@ -12,6 +12,9 @@ from dicomnode.settings.network import Destination
 
 _FAILURES_IN_A_ROW = 3  # then the destination is in trouble, not the image
 _BATCH_SECONDS = 5  # then the outbox chooses again, in case something more urgent has come
+_LAST_ANSWER_SECONDS = (
+    1.5  # at a stop; then the associations are aborted, and their images audited as unanswered
+)
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,10 @@ class BatchDone:
     batch: int
 
 
-def _send(link: Link, batch: Batch, recalled: threading.Event) -> None:
+def _send(link: Link, batch: Batch, recalled: threading.Event, stop: threading.Event) -> None:
     failures, end = 0, time.monotonic() + _BATCH_SECONDS
     try:
-        with closing(send(batch.destination, batch.calling_ae, batch.files.values())) as outcomes:
+        with closing(send(batch.destination, batch.calling_ae, batch.files.values(), stop)) as outcomes:
             for delivery, outcome in zip(batch.files, outcomes, strict=False):
                 again = outcome.result == Result.TRY_AGAIN
                 if again and failures and not outcome.attempted:
@@ -62,16 +65,18 @@ def _send(link: Link, batch: Batch, recalled: threading.Event) -> None:
 
 def run(link: Link) -> None:
     running: dict[int, tuple[threading.Thread, threading.Event]] = {}
+    stop = threading.Event()
     for message in link:
         running = {number: pair for number, pair in running.items() if pair[0].is_alive()}
         if isinstance(message, Batch):
             recalled = threading.Event()
-            thread = threading.Thread(target=_send, args=(link, message, recalled), daemon=True)
+            thread = threading.Thread(target=_send, args=(link, message, recalled, stop), daemon=True)
             running[message.number] = (thread, recalled)
             thread.start()
         elif message.number in running:
             running[message.number][1].set()
     for _, recalled in running.values():
         recalled.set()
+    threading.Timer(_LAST_ANSWER_SECONDS, stop.set).start()
     for thread, _ in running.values():
-        thread.join()  # the node kills this process if a destination keeps it waiting
+        thread.join()

@@ -100,3 +100,28 @@ def test_several_targets_and_associations_deliver_each_image_once(node, pacs):
     node.run(make_series(60))
     assert len({image.SOPInstanceUID for image in pacs.offered}) == len(pacs.offered) == 120
     assert len({image.SeriesInstanceUID for image in pacs.offered}) == 2
+
+
+def test_sigterm_gives_up_on_a_silent_destination_and_audits_the_unanswered_image(node, pacs):
+    node.edit(destinations={"pacs": at(pacs.port, timeout_seconds=3600)})
+    pacs.answer = SILENCE
+    images = make_series()
+    node.push(images)
+    node.wait_for(lambda: pacs.offered)
+    assert node.stop() == 0
+    (unanswered,) = node.audit("failed", of=images)
+    assert "the node is stopping" in unanswered["detail"]["reason"]
+    pacs.answer = 0
+    node.start().settle()
+    assert len(pacs.stored) == 3
+
+
+def test_echo_names_each_destination_and_fails_if_one_does_not_answer(node, pacs):
+    node.edit(destinations={"gone": at(free_port()), "pacs": at(pacs.port)})
+    both = node.command("echo", check=False)
+    gone, well = both.stdout.splitlines()
+    assert both.returncode == 1
+    assert gone.startswith("gone: ")
+    assert "cannot connect" in gone
+    assert node.command("echo", "--destination", "pacs").stdout == f"{well}\n"
+    assert "['gone', 'pacs']" in node.command("echo", "--destination", "typo", check=False).stderr
