@@ -114,16 +114,21 @@ def note_repair(tx: Transaction, series_id: int, sop_uid: str) -> None:
 
 def hold_for_correction(tx: Transaction, series_id: int) -> None:
     """Stop what was made under the earlier patient, and raise an alert if some of it has gone out."""
-    live = jobs.c.state.not_in([JobState.HELD, JobState.CANCELLED])
-    for job in tx.execute(select(jobs).where(jobs.c.series_id == series_id, live)).all():
-        row = series_row(tx, series_id)
-        update_job(tx, job.id, state=JobState.HELD, error=_CORRECTED)
-        waiting = deliveries.update().where(deliveries.c.job_id == job.id).values(state=DeliveryState.HELD)
-        if tx.execute(waiting).rowcount or job.state != JobState.RELEASED:
-            log.warning("series %s is held: %s", row.uid, _CORRECTED)
-            tx.audit(Event.HELD, row, job, reason=_CORRECTED)
+    not_held = (jobs.c.series_id == series_id, jobs.c.state != JobState.HELD)
+    for job in tx.execute(select(jobs).where(*not_held)).all():
+        if job.state != JobState.CANCELLED:  # one that was given up may still have sent something
+            _hold(tx, job)
         if job.offered:
             alert_wrong_patient(tx, job)
+
+
+def _hold(tx: Transaction, job: Record) -> None:
+    row = series_row(tx, job.series_id)
+    update_job(tx, job.id, state=JobState.HELD, error=_CORRECTED)
+    waiting = deliveries.update().where(deliveries.c.job_id == job.id).values(state=DeliveryState.HELD)
+    if tx.execute(waiting).rowcount or job.state != JobState.RELEASED:
+        log.warning("series %s is held: %s", row.uid, _CORRECTED)
+        tx.audit(Event.HELD, row, job, reason=_CORRECTED)
 
 
 def alert_wrong_patient(tx: Transaction, job: Record) -> None:

@@ -27,6 +27,7 @@ class _Open:
     """An open association."""
 
     current: int  # the series that it is sending, which cannot complete meanwhile
+    last_image: float = 0.0  # on the node's clock
     touched: set[int] = field(default_factory=set)
 
 
@@ -50,7 +51,7 @@ class Completion:
             sending = self._open.setdefault(association, _Open(series_id))
             if sending.current != series_id:  # an association that never closes must not hold each series
                 self._wait(tx, {sending.current}, node.resend_wait, interrupted=True)
-            sending.current = series_id
+            sending.current, sending.last_image = series_id, tx.now
             sending.touched.add(series_id)
         if self._stored != (tx.now, series_id):
             self._stored = (tx.now, series_id)
@@ -71,8 +72,12 @@ class Completion:
             log.warning("series %s from %s: %s", row.uid, row.sender, reason)
             tx.audit(Event.INTERRUPTED, row, peer=row.sender, reason=reason)
 
-    def close_due(self, tx: Transaction, lag: float) -> None:
+    def close_due(self, tx: Transaction, node: NodeSection, lag: float) -> None:
         """Complete each series whose time had come ``lag`` seconds ago: what came since is not yet known."""
+        # C-ECHOs can keep an association open for ever. It holds a series little longer than an idle one.
+        long_ago = tx.now - lag - node.limits.idle_seconds - node.limits.stall_seconds
+        for association in [name for name, one in self._open.items() if one.last_image < long_ago]:
+            self.ended(tx, node, association, whole=False)
         waiting = (
             series.c.deadline.is_not(None),
             series.c.id.not_in([o.current for o in self._open.values()]),

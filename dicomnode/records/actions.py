@@ -28,6 +28,13 @@ from dicomnode.records.schema import (
 from dicomnode.records.words import counted
 from engine.errors import DicomnodeError
 
+# An image that still belongs to a job.
+_LIVE = exists().where(
+    jobs.c.series_id == images.c.series_id,
+    jobs.c.kernel == images.c.kernel,
+    jobs.c.state != JobState.CANCELLED,
+)
+
 
 class NotPossible(DicomnodeError):
     """The records do not allow what was asked."""
@@ -111,15 +118,10 @@ def dismiss(tx: Transaction, series_uid: str) -> Changed:
         parked = (deliveries.c.series_id == row.id, deliveries.c.state != DeliveryState.PENDING)
         count = tx.execute(deliveries.delete().where(*parked)).rowcount
         for job in given_up:
-            lifecycle.cancel(tx, job)
+            _give_up(tx, row, job)
         if given_up:  # so that a resend is judged anew, and reuses no UID
-            live = exists().where(
-                jobs.c.series_id == row.id,
-                jobs.c.kernel == images.c.kernel,
-                jobs.c.state != JobState.CANCELLED,
-            )
             freed = images.update().where(
-                images.c.series_id == row.id, images.c.state == ImageState.TAKEN, ~live
+                images.c.series_id == row.id, images.c.state == ImageState.TAKEN, ~_LIVE
             )
             tx.execute(freed.values(state=ImageState.UNMATCHED, reason="its conversion was dismissed"))
             lifecycle.update_series(tx, row.id, run=lifecycle.next_run(tx, row.uid))
@@ -128,6 +130,20 @@ def dismiss(tx: Transaction, series_uid: str) -> Changed:
             tx.audit(Event.DISMISSED, row, user=_user(), jobs=len(given_up), deliveries=count)
         cancelled, dropped = cancelled + len(given_up), dropped + count
     return Changed(cancelled, dropped)
+
+
+def _give_up(tx: Transaction, row: Record, job: Record) -> None:
+    waiting = select(deliveries.c.destination).where(deliveries.c.job_id == job.id)
+    if destination := tx.execute(waiting.limit(1)).scalar():
+        raise NotPossible(
+            f"what series {row.uid} had ready before it failed still waits for {destination}, and would be "
+            "lost; dismiss the series once that is delivered"
+        )
+    lifecycle.cancel(tx, job)
+    if job.state == JobState.HELD:  # or a late slice would draw them into a new job, under the wrong patient
+        taken = (images.c.series_id == row.id, images.c.state == ImageState.TAKEN)
+        values = {"state": ImageState.SKIPPED, "reason": "it was dismissed after its patient was corrected"}
+        tx.execute(images.update().where(*taken, images.c.kernel == job.kernel, ~_LIVE).values(values))
 
 
 def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: datetime | None) -> Purged:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Post = Callable[[Callable[[], None]], None]  # runs a function on the node's main thread
 
-_SENDER_PATIENCE = 3  # seconds for the answer to an image that is on its way
+_SENDER_PATIENCE = 3  # seconds; it gives up on a silent destination sooner
 
 
 class Stages:
@@ -89,7 +89,7 @@ class Stages:
             return
         Planner(tx, settings, self._folder).start_reruns()
         if not self._intake.scanning:
-            self._completion.close_due(tx, self._intake.lag)
+            self._completion.close_due(tx, settings.node, self._intake.lag)
         lifecycle.release_finished(tx)
         self._queue.dispatch(tx)
         self._outbox.dispatch(tx, settings)

@@ -6,6 +6,8 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pynetdicom import AE
+from pynetdicom.sop_class import Verification
 
 from engine.models.files import load_generator, save_model
 from engine.models.info import read_model_info
@@ -105,6 +107,21 @@ def test_an_association_that_stays_open_does_not_hold_the_series_it_has_left(nod
     node.wait_for(lambda: len(made_from(pacs.stored, first)) == 3)
     association.close()
     assert node.flags(first) == {}
+
+
+def test_an_association_that_is_kept_alive_does_not_hold_its_last_series_for_ever(node, pacs):
+    node.edit(node={"limits": {"idle_seconds": 1, "stall_seconds": 1}})
+    images = make_series()
+    scanner = AE("CT1")
+    scanner.add_requested_context(uid.CTImageStorage, uid.ExplicitVRLittleEndian)
+    scanner.add_requested_context(Verification)
+    association = scanner.associate(HOST, node.port, ae_title="KERNELNODE")
+    try:
+        assert [association.send_c_store(image).Status for image in images] == [0] * 3
+        node.wait_for(lambda: association.send_c_echo().Status == 0 and len(pacs.stored) == 3)
+    finally:
+        association.release()
+    assert "last slices may be missing" in node.flags(images)["gaps"]
 
 
 def test_late_slices_and_resends_keep_the_plan_and_model_until_a_rerun(node, pacs, tmp_path):
@@ -278,6 +295,36 @@ def test_a_corrected_patient_raises_an_alert_for_what_was_sent(node, pacs):
     assert [image.PatientID for image in pacs.stored[6:]] == ["P0001"] * 3
     node.command("dismiss", "--series", images[0].SeriesInstanceUID)
     assert node.flags(images) == {}
+
+
+def test_a_late_slice_does_not_revive_what_was_dismissed_under_the_wrong_patient(node, pacs):
+    pacs.answer = 0xA900
+    *images, late = make_series(4)
+    node.run(images)
+    pacs.answer = 0
+    node.run(corrected(images))
+    node.command("dismiss", "--series", late.SeriesInstanceUID)
+    node.run([late])
+    assert [image.PatientID for image in made_from(pacs.stored, images)] == ["RIGHT"] * 3
+
+
+def test_dismissing_a_damaged_late_slice_drops_no_delivery_and_hides_no_later_alert(node, pacs):
+    pacs.answer = 0xA700
+    *images, late = make_series(4)
+    late.PixelData = b"\0\0"
+    node.push(images)
+    node.wait_for(lambda: pacs.offered)
+    node.push([late])
+    node.wait_for(lambda: "failed" in node.flags(images))
+    refused = node.command("dismiss", "--series", late.SeriesInstanceUID, check=False)
+    assert "still waits for pacs" in refused.stderr
+    pacs.answer = 0
+    node.settle()
+    assert len(pacs.stored) == 3
+
+    node.command("dismiss", "--series", late.SeriesInstanceUID)
+    node.run(corrected(images))
+    assert set(node.flags(images)) == {"alert"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
