@@ -121,12 +121,14 @@ def run(link: Link) -> None:
         return
     os.nice(5)  # a scanner waits for the receiver, and nothing waits on a connection to the worker
     worker = Worker(link, setup)
+    signal.alarm(_STUCK_SECONDS)  # a GPU's driver can hang when it is first used
     try:
         device = describe_device(choose_device(setup.device))
         sizes = [worker.engine(model).batch_size for model in setup.models[:_ENGINES_KEPT]]
     except DicomnodeError as error:
         link.send(CannotStart(str(error)))
         return
+    signal.alarm(0)
     link.send(Ready(device, min(sizes, default=_USUAL_BATCH)))
     for chunk in messages:
         if not worker.convert(chunk):

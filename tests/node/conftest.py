@@ -7,9 +7,14 @@ from tests.support.peers import scripted_pacs
 
 # Faults for the worker, set off by a word in the file that it opens.
 TRAPS = """
-import os, sys, time
+import os, signal, sys, time
 
 def trap(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".safetensors") and os.path.exists(GATE + "-start"):
+        os.unlink(GATE + "-start")
+        if signal.alarm(0):  # whatever time the worker allows itself is cut short
+            signal.alarm(1)
+        time.sleep(3600)
     if event == "open" and "/images/" in str(arguments[0]) and arguments[1] is not None:
         descriptor = os.open(arguments[0], os.O_RDONLY)
         start = os.read(descriptor, 4096)

@@ -83,6 +83,15 @@ def test_a_worker_that_runs_out_of_memory_tries_again(node, pacs):
     assert len(pacs.stored) == 3
 
 
+def test_a_worker_that_hangs_while_starting_is_replaced(node, pacs):
+    node.run(make_series(1))
+    (node.home / "gate-start").touch()
+    node.kill_child("worker")
+    node.run(make_series())
+    assert "the worker died (it stopped making progress)" in node.log.read_text()
+    assert len(pacs.stored) == 4
+
+
 def test_a_large_series_yields_to_an_urgent_one_and_to_a_small_one(node, pacs):
     node.edit(rules=[SHARPEN | {"name": "urgent", "when": {"description": "stroke"}, "priority": 5}, SHARPEN])
     size = 20 * psutil.cpu_count() + 100  # more than the worker is given at once
@@ -227,6 +236,31 @@ def test_sigterm_stops_cleanly_and_deadlines_outlast_the_restart(node, pacs):
     node.edit(node={"quiet_seconds": 0.2})
     node.run(patient[:1])
     assert len(made_from(pacs.offered, patient)) == 3
+
+
+def test_a_lost_database_is_rebuilt_from_the_images_as_the_manual_says(pacs, tmp_path):
+    delivered, parked = make_series(), make_series()
+    with Node(tmp_path, {"pacs": pacs.port}) as node:
+        node.run(delivered)
+        pacs.answer = 0xA900
+        node.run(parked)
+        node.stop()
+        first = {image.SOPInstanceUID: image for image in pacs.offered}
+        pacs.stored.clear()
+        pacs.answer = 0
+        for path in node.folder.root.glob("node.db*"):
+            path.unlink()
+        assert "there is no node.db" in node.command("serve", check=False).stderr
+
+        old = node.folder.root.rename(tmp_path / "old")
+        node.start().stop()
+        for path in (*old.glob("inbox/*"), *old.glob("images/*")):
+            path.rename(node.folder.inbox / path.name)
+        node.start().settle()
+        assert len(first) == 6
+        assert {image.SOPInstanceUID: image for image in pacs.stored} == first
+        assert set(node.flags(delivered)) == set(node.flags(parked)) == {"gaps"}
+        assert {row["peer"] for row in node.audit("received")} == {"CT1"}
 
 
 def test_a_clock_change_moves_no_deadline_and_stops_nothing(tmp_path):
