@@ -20,6 +20,7 @@ from dicomnode.records.schema import (
 )
 
 _MOST_FLAGS = 200  # of each kind, the newest
+_FULL_BYTES = 2**20
 
 
 def read_status(folder: DataFolder) -> dict[str, Any]:
@@ -44,6 +45,9 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
         for box in outboxes
         if box["pending"] and not box["configured"]
     ]
+    free = folder.free_bytes() if folder.root.is_dir() else None
+    if free is not None and free < _FULL_BYTES:  # then the node cannot record a problem itself
+        problems.append("the disk is full, so nothing is received, converted or sent until there is room")
     busy = ("unread", "series_receiving", "reruns", "jobs_open")
     return {
         "running": claimant is not None,
@@ -53,7 +57,7 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
         "processes": node["processes"] if current else {},
         "device": facts.get("device"),
         "data_dir": str(folder.root),
-        "free_bytes": folder.free_bytes() if folder.root.is_dir() else None,
+        "free_bytes": free,
         "work": work,
         "destinations": outboxes,
         "problems": problems,

@@ -22,6 +22,7 @@ from dicomnode.records.database import MIGRATIONS, Database, RecordsError, readi
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder, ForeignFolder
 from dicomnode.records.schema import REVISION, metadata
+from dicomnode.records.status import read_status
 from tests.support.node import Node, make_series
 
 
@@ -67,6 +68,13 @@ def test_a_database_from_a_newer_release_is_left_alone(stopped):
     tamper(stopped, "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(RecordsError, match="upgrade dicomnode"):
         Database(stopped.folder, upgrade=True)
+
+
+def test_status_shows_a_disk_too_full_for_the_node_to_record_it(tmp_path, monkeypatch):
+    folder = DataFolder(tmp_path)
+    assert read_status(folder)["problems"] == []
+    monkeypatch.setattr(DataFolder, "free_bytes", lambda _: 0)
+    assert "the disk is full" in read_status(folder)["problems"][0]
 
 
 def test_a_damaged_database_is_a_plain_error(stopped):
