@@ -62,18 +62,16 @@ class Runner:
     ) -> None:
         """Convert up to ``batch`` slices into ``out``."""
         source = self._upload(hu)[:, None]
-        if padding is None or not padding.any():
-            filled, outside = source, None
-        else:
-            filled = self._filled(source, padding)
-            outside = self._upload(padding.view(np.uint8))[:, None].float()
+        padding = padding if padding is not None and padding.any() else None
+        filled = source if padding is None else self._filled(source, padding)
         # A GPU rounds differently in batches of different sizes, so a short one is made up to the full size.
-        whole, whole_outside = _made_up(filled, batch), None if outside is None else _made_up(outside, batch)
-        result = self.generator(whole, tuning, whole_outside, bfloat16=bfloat16)[: len(hu)]
+        if missing := batch - len(hu):
+            filled = torch.cat([filled, filled.new_zeros(missing, *filled.shape[1:])])
+        result = self.generator(filled, tuning, bfloat16=bfloat16)[: len(hu)]
         # Scanners clip undershoot at the floor, and far below it a value would be read as padding.
         result.clamp_(min=source.clamp(max=FLOOR_HU))
-        if outside is not None:
-            result.lerp_(source, outside)
+        if padding is not None:
+            result.lerp_(source, self._upload(padding.view(np.uint8))[:, None].float())
         if not result.sum().isfinite():
             raise DicomnodeError(
                 "the conversion gave values that are not finite; check the input and the model"
@@ -96,11 +94,6 @@ class Runner:
                 known = self._nearest = (nearest, self._upload(nearest).view(-1))
             torch.index_select(image.view(-1), 0, known[1], out=into.view(-1))
         return filled
-
-
-def _made_up(images: Tensor, count: int) -> Tensor:
-    missing = count - len(images)
-    return torch.cat([images, images.new_zeros(missing, *images.shape[1:])]) if missing else images
 
 
 class Engine:

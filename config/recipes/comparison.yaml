@@ -1,7 +1,7 @@
 # The paper's comparisons and ablations on the public data:
 #   dicomnode compare config/recipes/comparison.yaml --out comparison
-# Fifteen methods are trained, each for `minutes`. On a GPU, add --jobs 15 to train them side by side.
-minutes: 6
+# Fifteen methods are trained, each for `minutes`. On a GPU, add --jobs 24 to run all side by side.
+minutes: 5
 width: 16   # of the paper's network; the paper has 64. Use 8 on a CPU
 batch: 4    # patches of each domain in a step
 studies:

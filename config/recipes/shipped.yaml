@@ -1,8 +1,7 @@
 # Makes the model that ships in the wheel:
 #   dicomnode train --recipe config/recipes/shipped.yaml --out engine/models/default.safetensors
-# The budget is for a GPU. On a CPU, add --minutes 30 for a somewhat weaker model.
 pairs: ${DICOMNODE_TEST_DATA}/ct/train
-minutes: 5
+minutes: 20
 seed: 0
 validation: 0.1
 credit: >-

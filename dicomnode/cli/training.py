@@ -87,7 +87,7 @@ def evaluate(
     folder: Annotated[Path, Argument(metavar="DIR", help="Exams reconstructed with two kernels.")],
     model: Annotated[Path | None, Option(metavar="FILE", show_default="the shipped model")] = None,
     report: Annotated[
-        Path | None, Option(metavar="DIR", help="Also write a table and pictures here.")
+        Path | None, Option(metavar="DIR", file_okay=False, help="Also write a table and pictures here.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="One JSON line for each conversion.")] = False,
     device: Device = "auto",
@@ -109,7 +109,7 @@ def evaluate(
 @app.command()
 def compare(
     recipe: Annotated[Path, Argument(metavar="RECIPE", help="The studies to run, in YAML.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Where the tables and figures go.")],
+    out: Annotated[Path, Option(metavar="DIR", file_okay=False, help="Where the tables and figures go.")],
     minutes: Annotated[float | None, Option(help="The time budget of each trained method.")] = None,
     steps: Steps = None,
     width: Width = None,
@@ -161,7 +161,7 @@ def _progress(title: str) -> Iterator["Observer"]:
 
     from trainer.training.loop import Observer
 
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn(), TextColumn("{task.fields[news]}"))
     with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as bar:
         task = bar.add_task(title, total=1, news="")

@@ -36,6 +36,9 @@ class CodeGenerator(nn.Module):
         self.shift = nn.Linear(HIDDEN_SIZE, sum(sites))
         nn.init.ones_(self.scale.bias)
         nn.init.zeros_(self.shift.bias)
+        if anchored:  # with the ends alike, neither direction could move without spoiling the cycle
+            nn.init.uniform_(self.scale.bias, 0.2, 1.5)
+            nn.init.normal_(self.shift.bias, std=0.7)
 
     def forward(self, path: Tensor, position: Tensor) -> list[Code]:
         hidden = self.trunk(self.seeds[path])  # (N, 2, hidden)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from engine.devices import has_bfloat16
 from engine.models.info import KernelPath
 from engine.networks.architecture import Architecture
 from engine.networks.codes import Code, CodeGenerator
@@ -17,6 +18,7 @@ from engine.networks.unet import PolyphaseUNet
 
 FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # where scanners clip
 LEVEL_HU, DETAIL_HU = 512.0, 64.0  # one unit of the U-Net's image input, and of its changes
+RIM = 8  # pixels added around the image, so that the U-Net does not take its border for an edge
 # The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
 TRUSTED_FACTOR, UNTRUSTED_FACTOR = 1.25, 1.75
 
@@ -64,35 +66,30 @@ class Generator(nn.Module):
         factor = torch.maximum(finest / route.spacing_mm.amin(1), route.spacing_mm.amax(1) / coarsest)
         return ((UNTRUSTED_FACTOR - factor) / (UNTRUSTED_FACTOR - TRUSTED_FACTOR)).clamp(0, 1)
 
-    def forward(
-        self, hu: Tensor, tuning: Tuning, padding: Tensor | None = None, *, bfloat16: bool = False
-    ) -> Tensor:
-        """Convert float32 images (N, 1, H, W) whose ``padding``, 1 or 0, is already filled.
+    def forward(self, hu: Tensor, tuning: Tuning, *, bfloat16: bool = False) -> Tensor:
+        """Convert float32 images (N, 1, H, W) whose padding is already filled.
 
         Only the U-Net ever runs in bfloat16; the image itself passes by it in float32.
         """
         height, width = hu.shape[-2:]
-        level = hu.clamp(FLOOR_HU, CEILING_HU).sub_(FLOOR_HU).mul_(1 / LEVEL_HU)
-        features = level
+        channels, rim = [hu.clamp(FLOOR_HU, CEILING_HU).sub_(FLOOR_HU).mul_(1 / LEVEL_HU)], 0
         if tuning.change is not None:
             change = apply_response(hu, tuning.change)
-            marks = hu.detach().clone().eq_(FLOOR_HU)  # 1 where clipped, -1 in padding
-            if padding is not None:
-                marks.lerp_(marks.new_full((), -1), padding)
+            clipped = hu.detach().clone().eq_(FLOOR_HU)
             # Bounded inputs keep metal, far brighter than anything in training, from driving the U-Net.
-            features = torch.cat([level, (change * (1 / DETAIL_HU)).clamp_(-32, 32), marks], dim=1)
+            channels, rim = [*channels, (change * (1 / DETAIL_HU)).clamp_(-32, 32), clipped], RIM
             hu = hu + change
         stride = self.architecture.stride
         # Instance statistics need more than one pixel at the coarsest scale.
-        rows, columns = (max(-side % stride, 2 * stride - side) for side in (height, width))
-        if rows or columns:
-            features = functional.pad(features, (0, columns, 0, rows), mode="replicate")
+        rows, columns = (max(-(side + 2 * rim) % stride, 2 * stride - side) for side in (height, width))
+        features = functional.pad(
+            torch.cat(channels, dim=1), (rim, rim + columns, rim, rim + rows), "replicate"
+        )
         with torch.autocast(hu.device.type, torch.bfloat16, enabled=bfloat16):
             residual = self.unet(features.contiguous(memory_format=torch.channels_last), tuning.codes)
-        return torch.addcmul(hu, residual[..., :height, :width], tuning.residual_hu)
+        return torch.addcmul(hu, residual[..., rim : rim + height, rim : rim + width], tuning.residual_hu)
 
-    def convert(self, hu: Tensor, route: Route, padding: Tensor | None = None) -> Tensor:
+    def convert(self, hu: Tensor, route: Route) -> Tensor:
         """Tune and run in one step, in mixed precision on a GPU: the form that training uses."""
-        mixed = hu.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        output: Tensor = self(hu, self.tune(route, hu.shape[-2:]), padding, bfloat16=mixed)
-        return output
+        mixed = hu.is_cuda and has_bfloat16(hu.device)
+        return self.forward(hu, self.tune(route, hu.shape[-2:]), bfloat16=mixed)

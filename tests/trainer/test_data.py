@@ -125,3 +125,10 @@ def test_middle_position_is_measured_unless_it_is_given(exams, store):
         true_position, abs=0.06
     )
     assert set(load_training_data(Recipe(**folders, middle_position=0.3), store, print).groups) == {0, 0.3, 1}
+
+
+def test_domains_of_different_body_parts_are_named(ct, store):
+    said = []
+    recipe = Recipe(soft=ct / "test/philips-a0126/B", sharp=ct / "test/philips-head-phantom/YA")
+    load_training_data(recipe, store, said.append)
+    assert "philips:YA, head; philips:B, chest" in said[0]

@@ -74,7 +74,10 @@ def test_adversarial_training_moves_the_curves_and_the_unet(exams, tmp_path, mon
 def test_paper_preset_trains_at_any_width(dicomnode, exams, tmp_path, roles):
     model = tmp_path / "paper.safetensors"
     options = ("--preset", "paper", "--width", 3, "--steps", 8, "--learning-rate", 0.01)
-    dicomnode("train", *domains(exams, *roles), *SMALL, *options, "--out", model)
+    assert (
+        "undertrained" in dicomnode("train", *domains(exams, *roles), *SMALL, *options, "--out", model).output
+    )
+    assert read_model_info(model).header.provenance["kept_step"] > 0
     assert read_model_info(model).header.architecture["encoder"][-1] == [24, 48]
     losses = json.loads((report_folder(model) / "history.json").read_text())[-1]["losses"]
     assert all(value > 0 for value in losses.values())
@@ -113,7 +116,8 @@ def test_killed_run_resumes_and_ends_with_the_same_weights(dicomnode, exams, tmp
     assert all(torch.equal(resumed[name], whole[name]) for name in whole)
 
 
-def test_checkpoint_of_another_recipe_is_not_resumed(exams, tmp_path):
+@pytest.mark.parametrize("damaged", [False, True])
+def test_checkpoint_of_another_recipe_or_a_damaged_one_is_not_resumed(exams, tmp_path, damaged):
     def interrupt(share, news):
         if share > 0.5:
             raise KeyboardInterrupt
@@ -121,9 +125,11 @@ def test_checkpoint_of_another_recipe_is_not_resumed(exams, tmp_path):
     recipe = Recipe(pairs=exams / "pairs", patch=48, steps=4)
     with pytest.raises(KeyboardInterrupt):
         train(recipe, tmp_path / "m", "cpu", Observer(advance=interrupt))
+    if damaged:
+        (report_folder(tmp_path / "m") / "model.checkpoint").write_bytes(b"cut short")
     said = []
-    train(recipe.model_copy(update={"seed": 1}), tmp_path / "m", "cpu", Observer(said.append))
-    assert said
+    train(recipe.model_copy(update={"seed": int(not damaged)}), tmp_path / "m", "cpu", Observer(said.append))
+    assert any("starting anew" in line for line in said)
     assert not any("Resuming" in line for line in said)
 
 
@@ -185,6 +191,8 @@ def test_recipe_file_is_read_and_options_override_it(dicomnode, exams, tmp_path,
         (["--pairs", "a", "--soft", "b"], "not both"),
         (["--pairs", "a", "--minutes", "-1"], "--minutes -1.0: .*greater than 0"),
         (["--pairs", "a", "--init", "shipped", "--width", "8"], "keeps its shape"),
+        (["--pairs", "${NOT_SET}/ct"], "environment variable NOT_SET"),
+        (["--soft", "a", "--sharp", "b", "--middle-position", "0.3"], "middle kernel's images"),
         (["--pairs", "nowhere"], "nowhere does not exist"),
     ],
 )
@@ -224,3 +232,11 @@ def test_three_real_domains_change_evenly_with_beta(ct, tmp_path):
         for values in (found.sharpness, found.noise):
             assert all(sharper > softer for sharper, softer in pairwise(values))
             assert evenness(values)[1] <= 0.25
+
+
+def test_only_a_model_file_is_ever_replaced(exams, tmp_path):
+    (tmp_path / "image.dcm").write_bytes(b"precious")
+    for out in (tmp_path / "image.dcm", tmp_path):
+        with pytest.raises(DicomnodeError, match="exists and is no model file"):
+            train(Recipe(pairs=exams / "pairs", steps=0, patch=48), out, "cpu")
+    assert (tmp_path / "image.dcm").read_bytes() == b"precious"

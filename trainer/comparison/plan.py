@@ -30,7 +30,7 @@ class Plan(BaseModel):
     width: int = Field(default=8, ge=1)  # of the paper's network
     batch: int | None = Field(default=None, ge=1)
     patch: int = Field(default=128, ge=40)
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
 
     @field_validator("studies")
     @classmethod

@@ -1,11 +1,13 @@
 """The convertible CT slices in folders of DICOM files."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from engine.errors import NotConvertible, UnreadableImage
+from engine.kernels.body_parts import find_body_part
 from engine.kernels.names import kernel_of
 from engine.reading import (
     Slice,
@@ -34,6 +36,7 @@ class Entry:
     patient: str
     study: str
     series: str
+    body_part: str | None
     geometry: tuple[float, ...]
 
     def read(self, say: Say) -> Slice | None:
@@ -50,11 +53,16 @@ def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
     """List the slices in order of patient and position, and say what else was passed over."""
     entries: dict[object, Entry] = {}
     skipped: Counter[str] = Counter()
+    for folder in folders:
+        if not folder.exists() and (unset := re.search(r"\$\{?(\w+)", str(folder))):
+            raise DataError(
+                f"the folder {folder} needs the environment variable {unset[1]}, which is not set"
+            )
     for file in find_files(folders):
         try:
             entries.update(_entries(file))
         except NotConvertible as reason:
-            skipped[str(reason)] += 1
+            skipped[str(reason).partition(";")[0]] += 1  # its advice is for converting
         except UnreadableImage as error:
             say(f"Left out {file}: {error}")
     reasons = "; ".join(f"{count} x {reason}" for reason, count in skipped.most_common(3))
@@ -73,11 +81,14 @@ def _entries(file: Path) -> Iterator[tuple[object, Entry]]:
     frames = convertible_frames(dataset)
     kernel, study, series = str(kernel_of(dataset)), text(dataset, "StudyInstanceUID"), series_key(dataset)
     patient = patient_identity(dataset) + ("" if text(dataset, "PatientID") else study)
+    part = find_body_part(dataset).primary
     for frame, header in frames.items():
         place = [
             round(value, places) for keyword, places in GEOMETRY.items() for value in numbers(header, keyword)
         ]
-        entry = Entry(file, frame, kernel, patient, study, series, (dataset.Rows, dataset.Columns, *place))
+        entry = Entry(
+            file, frame, kernel, patient, study, series, part, (dataset.Rows, dataset.Columns, *place)
+        )
         yield (series, kernel, text(dataset, "SOPInstanceUID") or file, frame), entry
 
 

@@ -17,8 +17,7 @@ BODY_HU = -500
 
 class Patches(NamedTuple):
     hu: Tensor  # (N, images, side, side)
-    padding: Tensor  # (N, 1, side, side), 1 or 0
-    valid: Tensor  # 1 for a real pixel whose surroundings the patch holds
+    valid: Tensor  # (N, 1, side, side): 1 for a real pixel whose surroundings the patch holds
     spacing_mm: Tensor  # (N, 2)
 
 
@@ -64,7 +63,7 @@ def sample(
             batch[index], spacing[index] = batch[index].mT.copy(), item.spacing_mm[::-1]
     planes_on_device = torch.from_numpy(batch).to(device).float()
     hu, padding, inside = torch.split(planes_on_device, [batch.shape[1] - 2, 1, 1], dim=1)
-    return Patches(hu, padding, inside * (1 - padding), torch.from_numpy(spacing).to(device))
+    return Patches(hu, inside * (1 - padding), torch.from_numpy(spacing).to(device))
 
 
 def _corner(planes: NDArray[np.int16], side: int, random: np.random.Generator, tries: int) -> tuple[int, int]:

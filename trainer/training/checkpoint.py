@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pydantic import BaseModel
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -23,11 +23,14 @@ class Record(BaseModel):
 
 class History(BaseModel):
     run: str  # a fingerprint of the recipe and the data
+    starts_useful: bool = True  # False for a network that converts nothing until it is trained
+    reached: tuple[int, float] = (0, 0.0)  # the step and the seconds at which it was saved
     records: list[Record] = []
 
     @property
     def best(self) -> Record:
-        return min(self.records, key=lambda record: record.score)
+        candidates = self.records if self.starts_useful else self.records[1:] or self.records
+        return min(candidates, key=lambda record: record.score)
 
 
 def save(file: Path, method: Method, best: Weights, history: History) -> None:
@@ -43,11 +46,13 @@ def save(file: Path, method: Method, best: Weights, history: History) -> None:
 
 
 def restore(file: Path, method: Method, run: str) -> tuple[Weights, History] | None:
-    """Take up this very run where it was left; None if the file holds another run, or is missing."""
-    if not file.exists():
-        return None
+    """Take up this very run where it was left; None if the file holds another run, or is damaged."""
     parts: dict[str, Weights] = {}
-    with safe_open(file, framework="pt") as stored:
+    try:
+        opened = safe_open(file, framework="pt")
+    except SafetensorError:
+        return None
+    with opened as stored:
         history = History.model_validate_json(stored.metadata()["history"])
         if history.run != run:
             return None

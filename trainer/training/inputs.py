@@ -45,6 +45,13 @@ def load_training_data(recipe: Recipe, store: SliceStore, say: Say) -> TrainingD
         raise DataError(
             f"found the same kernel in two domains ({found}); expected a different kernel in each"
         )
+    parts = {role: {entry.body_part for entry in found} - {None} for role, found in entries.items()}
+    makers = {kernel.partition(":")[0] for kernel in kernels.values()}
+    if len(makers) > 1 or (all(parts.values()) and not set.intersection(*parts.values())):
+        found = "; ".join(
+            f"{kernels[role]}, {' '.join(sorted(map(str, parts[role]))) or '?'}" for role in parts
+        )
+        say(f"The domains differ in maker or body part ({found}). The model will learn that difference too.")
     items = {role: folders.load(found, store, say) for role, found in entries.items()}
     spectra = {role: spectrum_of(found) for role, found in items.items()}
     for sharper, softer in (("sharp", "soft"), *pairwise(spectra)):

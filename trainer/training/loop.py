@@ -15,7 +15,7 @@ from trainer.training import checkpoint
 from trainer.training.checkpoint import History, Record
 from trainer.training.method import Method
 
-VALIDATIONS = 12  # at least, in a run long enough to afford them
+VALIDATIONS = 12  # in a run long enough to afford them
 VALIDATION_TIME_SHARE = 0.08
 CHECKPOINT_SECONDS = 60.0
 WARM_UP_STEPS = 30
@@ -44,27 +44,33 @@ def run(
     method: Method, budget: Budget, seed: int, observer: Observer, state: Path | None = None, run_id: str = ""
 ) -> History:
     """Train, and leave the best averaged weights in ``method.averaged``. With ``state``, it can resume."""
-    restored = checkpoint.restore(state, method, run_id) if state else None
-    best, history = restored or ({}, History(run=run_id))
-    step, before = (history.records[-1].step, history.records[-1].seconds) if restored else (0, 0.0)
+    restored = checkpoint.restore(state, method, run_id) if state and state.exists() else None
+    best, history = restored or ({}, History(run=run_id, starts_useful=method.starts_useful))
+    step, before = history.reached if restored else (0, 0.0)
     if restored:
         observer.say(f"Resuming at step {step}, after {before:.0f} s of training.")
+    elif state and state.exists():
+        observer.say(
+            "The interrupted run had other settings or images, or its checkpoint is damaged: starting anew."
+        )
     start = time.monotonic() - before
     losses: list[dict[str, Tensor]] = []
-    cost, due = 0.0, not restored
+    cost, saved, due = 0.0, before, not restored
     while True:
+        began = time.monotonic()
         if due:
-            began = time.monotonic()
-            record = Record(step=step, seconds=began - start, score=method.score(), losses=_means(losses))
+            with np.errstate(all="ignore"):  # overflow is reported below, as divergence
+                score = method.score()
+            record = Record(step=step, seconds=began - start, score=score, losses=_means(losses))
             history.records.append(record)
             _check(history, method.score_name, final=False)
             if history.best is record:
                 best = {name: tensor.clone() for name, tensor in method.averaged.state_dict().items()}
-            if state:
-                checkpoint.save(state, method, best, history)
             cost, losses = time.monotonic() - began, []
-        last = history.records[-1]
-        now = time.monotonic() - start
+        now, last = time.monotonic() - start, history.records[-1]
+        if state and (due or now - saved > CHECKPOINT_SECONDS):
+            history.reached, saved = (step, now), now
+            checkpoint.save(state, method, best, history)
         used = budget.used(now + cost, step)  # the last validation has to fit in too
         observer.advance(min(used, 1), f"step {last.step}: {method.score_name} {last.score:.2f}")
         if used >= 1 and step == last.step:
@@ -74,18 +80,21 @@ def run(
             losses.append(method.step(np.random.default_rng([seed, step])))
             method.average.update_parameters(method.network)
             step += 1
-        waited = now - last.seconds
-        turn = int(budget.used(now, step) * VALIDATIONS) > int(
-            budget.used(last.seconds, last.step) * VALIDATIONS
-        )
-        affordable = waited * VALIDATION_TIME_SHARE >= cost
-        # A run that counts steps validates at set steps alone, so that it repeats exactly.
-        timely = turn if budget.seconds is None else affordable and (turn or waited > CHECKPOINT_SECONDS)
-        broken = step % 20 == 0 and bool(losses) and not all(map(math.isfinite, _means(losses[-1:]).values()))
-        due = used >= 1 or timely or broken
+        broken = step % 20 == 0 and not all(map(math.isfinite, _means(losses[-1:]).values()))
+        due = used >= 1 or broken or _validation_is_due(budget, last, now, step, cost)
     _check(history, method.score_name, final=True)
     method.averaged.load_state_dict(best)
     return history
+
+
+def _validation_is_due(budget: Budget, last: Record, seconds: float, step: int, cost: float) -> bool:
+    """A run that counts only steps validates at set steps, so that it repeats exactly."""
+    turn, last_turn = (
+        int(budget.used(*at) * VALIDATIONS) for at in ((seconds, step), (last.seconds, last.step))
+    )
+    return turn > last_turn and (
+        budget.seconds is None or cost <= (seconds - last.seconds) * VALIDATION_TIME_SHARE
+    )
 
 
 def _set_rate(method: Method, used: float, step: int) -> None:

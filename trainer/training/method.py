@@ -27,14 +27,12 @@ class TwoGenerators(nn.Module):
         self.to_sharp, self.to_soft = to_sharp, to_soft
         self.architecture: Architecture = to_sharp.architecture
 
-    def convert(self, hu: Tensor, route: Route, padding: Tensor | None = None) -> Tensor:
+    def convert(self, hu: Tensor, route: Route) -> Tensor:
         output = torch.empty_like(hu)
         for generator, chosen in ((self.to_sharp, route.beta == 0), (self.to_soft, route.beta == 1)):
             if len(index := chosen.nonzero()[:, 0]):
                 plain = Route.of(0, 0, 0, route.spacing_mm[index])  # F(0) is plain instance normalisation
-                output[index] = generator.convert(
-                    hu[index], plain, None if padding is None else padding[index]
-                )
+                output[index] = generator.convert(hu[index], plain)
         return output
 
 
@@ -55,9 +53,10 @@ class Method(nn.Module, ABC):
     score_name: str
     optimizers: list[torch.optim.Adam]
 
-    def __init__(self, network: Network, device: torch.device) -> None:
+    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         super().__init__()
-        self.device = device
+        self.recipe, self.device = recipe, device
+        self.starts_useful = network.architecture.spectral or recipe.init is not None
         self.network = network.to(device)
         self.average = AveragedModel(self.network, multi_avg_fn=_running_average).requires_grad_(False)
 
@@ -78,12 +77,12 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def examples(self) -> list[Example]: ...
 
-    def peak_rate(self, recipe: Recipe, spectral_rate: float) -> float:
+    def peak_rate(self, spectral_rate: float) -> float:
         """The recipe's learning rate, or one that suits the network; fine-tuning goes more gently."""
         architecture = self.network.architecture
         rate = spectral_rate if architecture.spectral else PAPER_RATE
         rate *= min(16 / architecture.encoder[0][0], 1)
-        return recipe.learning_rate or rate * (0.25 if recipe.init else 1)
+        return self.recipe.learning_rate or rate * (0.25 if self.recipe.init else 1)
 
     def adam(self, groups: Sequence[dict[str, object]], betas: tuple[float, float]) -> torch.optim.Adam:
         return torch.optim.Adam([{**group, "peak": group["lr"]} for group in groups], betas=betas, fused=True)
@@ -98,10 +97,8 @@ def _running_average(averages: Sequence[Tensor], currents: Sequence[Tensor], cou
 def convert_slice(
     network: Network, hu: NDArray[np.float32], item: Item, path: int, alpha: float, beta: float
 ) -> NDArray[np.float32]:
-    """Convert a whole slice whose padding, the item's, is filled."""
+    """Convert a whole slice at the item's pixel size, with its padding filled."""
     device = next(network.parameters()).device
-    image, padding = (
-        torch.from_numpy(plane.astype(np.float32)).to(device)[None, None] for plane in (hu, item.planes[-1])
-    )
+    image = torch.from_numpy(hu).to(device)[None, None]
     route = Route.of(path, alpha, beta, torch.tensor(item.spacing_mm, device=device))
-    return network.convert(image, route, padding)[0, 0].clamp(min=FLOOR_HU).cpu().numpy()
+    return network.convert(image, route)[0, 0].clamp(min=FLOOR_HU).cpu().numpy()

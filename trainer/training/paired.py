@@ -19,7 +19,7 @@ from trainer.linear import GainFit
 from trainer.training.method import Example, Method, Network, convert_slice
 from trainer.training.recipe import Recipe
 
-MARGIN = 12
+MARGIN = 8
 FIT_SLICES, VALIDATION_SLICES = 100, 6  # of each path, at most
 DIRECTIONS = {SOFTEN: (SHARP_PLANE, SOFT_PLANE, SHARP, SOFT), SHARPEN: (SOFT_PLANE, SHARP_PLANE, SOFT, SHARP)}
 CONTRAST_RANGE = 0.15
@@ -49,9 +49,8 @@ class Paired(Method):
         self.spectral = network.architecture.spectral
         if isinstance(network, Generator) and network.spectral is not None:
             network.spectral.requires_grad_(False)  # it stays the best filter, for the U-Net to fall back on
-        super().__init__(network, device)
+        super().__init__(network, recipe, device)
         self.pairs = {int(path): items for path, items in data.train.items()}
-        self.recipe = recipe
         self.validation = {
             path: evenly(data.held_out[path] or items, VALIDATION_SLICES)
             for path, items in self.pairs.items()
@@ -64,7 +63,7 @@ class Paired(Method):
         self.register_buffer(
             "start_error", torch.tensor(self._errors(), device=device).float().clamp(min=1) ** 2
         )
-        rate = self.peak_rate(recipe, 4e-3)
+        rate = self.peak_rate(4e-3)
         self.optimizers = [self.adam([{"params": self.network.parameters(), "lr": rate}], (0.9, 0.99))]
 
     def step(self, random: np.random.Generator) -> dict[str, Tensor]:
@@ -87,7 +86,7 @@ class Paired(Method):
             filtered = self._filter(source, whole)
             target = torch.where(clipped, filtered.clamp(max=FLOOR_HU), target)
             target = self._filter(source, route) + distance * (target - filtered)
-        error = self.network.convert(source, route, batch.padding) - target
+        error = self.network.convert(source, route) - target
         if self.spectral:  # what lies below the floor is unknown, so any value there is right
             error = torch.where(clipped & (distance == 1), (error + target - FLOOR_HU).relu(), error)
         mean_square = ((error / distance).square() * batch.valid).sum((1, 2, 3)) / batch.valid.sum() * count

@@ -51,7 +51,7 @@ class Recipe(BaseModel):
     batch: int | None = Field(default=None, ge=1)  # patches a step: in all for pairs, else of each domain
     patch: int = Field(default=128, ge=40)
     learning_rate: float | None = Field(default=None, gt=0)
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     validation: float = Field(default=0.1, ge=0, le=0.4)
     folds: int | None = Field(default=None, ge=2)
 
@@ -69,6 +69,8 @@ class Recipe(BaseModel):
             raise ValueError("expected either pairs, or soft and sharp, but not both")
         if not self.pairs and not (self.soft and self.sharp):
             raise ValueError("expected the images to train on: pairs, or both soft and sharp")
+        if self.middle_position is not None and not self.middle:
+            raise ValueError("expected the middle kernel's images along with its position")
         if self.init and {"preset", "width"} & self.model_fields_set:
             raise ValueError(
                 "expected no preset or width with init, since a fine-tuned model keeps its shape"

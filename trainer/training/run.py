@@ -12,6 +12,7 @@ import torch
 from pydantic import JsonValue
 
 from engine.devices import choose_device, describe_device
+from engine.errors import ModelFileError
 from engine.models.files import save_model
 from engine.models.info import ModelInfo, read_model_info
 from engine.networks.generator import Generator
@@ -40,8 +41,7 @@ def train(recipe: Recipe, out: Path, device: str = "auto", observer: Observer | 
     """Train a model and write it to ``out``. Called again after a kill, it carries on."""
     started = time.monotonic()
     observer = observer or Observer()
-    if out.is_dir():
-        raise DataError(f"{out} is a folder; expected the name of the model file to write")
+    _check_destination(out)
     where, parent = choose_device(device), read_model_info(recipe.init) if recipe.init else None
     out.parent.mkdir(parents=True, exist_ok=True)
     with SliceStore(out.parent) as store:
@@ -79,6 +79,10 @@ def train(recipe: Recipe, out: Path, device: str = "auto", observer: Observer | 
         f"Kept step {best.step} of {history.records[-1].step}: {method.score_name} {best.score:.2f}, "
         f"from {first.score:.2f} before training."
     )
+    if not method.starts_useful and best.score > first.score / 2:
+        observer.say(
+            "This model is undertrained: it has not made up half of the difference between the kernels."
+        )
     return model
 
 
@@ -134,6 +138,17 @@ class _Run:
             "kept_step": history.best.step,
             "score": {method.score_name: round(history.best.score, 3)},
         }
+
+
+def _check_destination(out: Path) -> None:
+    """An earlier model, or an empty file, may be replaced; nothing else."""
+    try:
+        if out.is_dir() or (out.exists() and out.stat().st_size):
+            read_model_info(out)
+    except ModelFileError:
+        raise DataError(
+            f"{out} exists and is no model file; expected the name of the model to write"
+        ) from None
 
 
 def _credit(model: ModelInfo) -> JsonValue:

@@ -25,7 +25,7 @@ from trainer.training.recipe import Recipe
 
 SPECTRUM_SLICES, VALIDATION_SLICES = 60, 6  # of each domain, at most
 # The L1 losses count in these. After the spectral start only small errors are left, which need a finer unit.
-UNIT_HU, PAPER_UNIT_HU = 64.0, 1024.0
+UNIT_HU, PAPER_UNIT_HU = 64.0, 4096.0
 LEVEL_WEIGHT, LEVEL_PIXELS = 5.0, 16
 CURVE_RATE = 0.25  # the spectral stage's learning rate, relative to the U-Net's
 CURVE_SMOOTHING_KNOTS = 5.0
@@ -67,8 +67,8 @@ class Unpaired(Method):
     smoothing: Tensor
 
     def __init__(self, network: Network, data: Split, recipe: Recipe, device: torch.device) -> None:
-        super().__init__(network, device)
-        self.domains, self.recipe = data.train, recipe
+        super().__init__(network, recipe, device)
+        self.domains = data.train
         self.stage = [network.spectral] if isinstance(network, Generator) and network.spectral else []
         self.margin, self.unit_hu = (8, UNIT_HU) if self.stage else (0, PAPER_UNIT_HU)
         for items in self.domains.values():
@@ -89,7 +89,7 @@ class Unpaired(Method):
         )
         self.register_buffer("smoothing", (near - mirrored) / near.sum(0).max(), persistent=False)
 
-        rate = self.peak_rate(recipe, 2e-3)
+        rate = self.peak_rate(2e-3)
         curves = [stage.log_gain for stage in self.stage]
         weights = [p for p in self.network.parameters() if all(p is not curve for curve in curves)]
         self.optimizers = [
@@ -172,18 +172,18 @@ class Unpaired(Method):
         chains: Sequence[losses.Chain],
         images: Sequence[Tensor],
     ) -> list[Tensor]:
-        """Run the last step of all chains as one batch, and store the results as a scanner would."""
+        """Run the last step of all chains as one batch."""
         results = dict(zip(chains, images, strict=True))
         moving = [chain for chain in chains if not self.stage or chain[-2] != chain[-1]]
         routes = [Route.of(0, chain[-2], chain[-1], batches[chain[0]].spacing_mm) for chain in moving]
         route = Route(*map(torch.cat, zip(*routes, strict=True)))
         source = torch.cat([results[chain] for chain in moving])
-        hu = self.network.convert(source, route, torch.cat([batches[chain[0]].padding for chain in moving]))
+        hu = self.network.convert(source, route)
         if self.stage:
             drift.append(self._level_drift(source, hu, route) * len(moving))
-        # Without rounding and clipping, a cycle could pass on detail that no stored image holds.
-        stored = (hu + (hu.round() - hu).detach()).clamp(min=self.floor_hu)
-        results.update(zip(moving, stored.chunk(len(moving)), strict=True))
+            # Store it as a scanner would, or a cycle could pass on detail that no real image holds.
+            hu = (hu + (hu.round() - hu).detach()).clamp(min=self.floor_hu)
+        results.update(zip(moving, hu.chunk(len(moving)), strict=True))
         return list(results.values())
 
     def _level_drift(self, source: Tensor, converted: Tensor, route: Route) -> Tensor:
@@ -199,7 +199,7 @@ class Unpaired(Method):
                 functional.pad(images, (4, 4, 4, 4), "reflect"), 9, stride=1
             )
         else:
-            images = images * (self.unit_hu / 256)
+            images = images * 16  # one unit is then 256 HU
         with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
             verdicts: Tensor = discriminator(images.to(memory_format=torch.channels_last))
         return verdicts.float()
