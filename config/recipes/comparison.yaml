@@ -1,9 +1,11 @@
 # The paper's comparisons and ablations on the public data:
 #   dicomnode compare config/recipes/comparison.yaml --out comparison
-# Fifteen methods are trained, each for `minutes`. On a GPU, add --jobs 24 to run all side by side.
-minutes: 5
-width: 16   # of the paper's network; the paper has 64. Use 8 on a CPU
-batch: 4    # patches of each domain in a step
+# Fifteen methods are trained, each for `minutes`. These sizes fit one CPU core; with a GPU, raise them
+# towards the paper's width of 64 and patches of 128, and add --jobs to train several side by side.
+minutes: 1
+width: 8    # of the paper's network
+patch: 64
+batch: 2    # patches of each domain in a step
 studies:
   # Truly unpaired: one patient for each kernel, and a third for the test.
   - name: ge

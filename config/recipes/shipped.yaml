@@ -1,7 +1,7 @@
 # Makes the model that ships in the wheel:
 #   dicomnode train --recipe config/recipes/shipped.yaml --out engine/models/default.safetensors
 pairs: ${DICOMNODE_TEST_DATA}/ct/train
-minutes: 20
+minutes: 28
 seed: 0
 validation: 0.1
 credit: >-

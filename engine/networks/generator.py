@@ -18,7 +18,7 @@ from engine.networks.unet import PolyphaseUNet
 
 FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # where scanners clip
 LEVEL_HU, DETAIL_HU = 512.0, 64.0  # one unit of the U-Net's image input, and of its changes
-RIM = 8  # pixels added around the image, so that the U-Net does not take its border for an edge
+RIM = 12  # pixels added around the image, so that the U-Net does not take its border for an edge
 # The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
 TRUSTED_FACTOR, UNTRUSTED_FACTOR = 1.25, 1.75
 
@@ -72,7 +72,7 @@ class Generator(nn.Module):
         Only the U-Net ever runs in bfloat16; the image itself passes by it in float32.
         """
         height, width = hu.shape[-2:]
-        channels, rim = [hu.clamp(FLOOR_HU, CEILING_HU).sub_(FLOOR_HU).mul_(1 / LEVEL_HU)], 0
+        channels, rim = [hu.clamp(FLOOR_HU - LEVEL_HU, CEILING_HU).sub_(FLOOR_HU).mul_(1 / LEVEL_HU)], 0
         if tuning.change is not None:
             change = apply_response(hu, tuning.change)
             clipped = hu.detach().clone().eq_(FLOOR_HU)

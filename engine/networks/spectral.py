@@ -44,12 +44,23 @@ def spectral_response(curves: Tensor, spacing_mm: Tensor, shape: Sequence[int]) 
 def apply_response(images: Tensor, response: Tensor) -> Tensor:
     """Filter images (N, 1, H, W)."""
     height, width = images.shape[-2:]
-    rows, columns = _padded(height) - height, _padded(width) - width
-    top, left = rows // 2, columns // 2
-    mode = "reflect" if rows - top < height and columns - left < width else "replicate"
-    padded = functional.pad(images, (left, columns - left, top, rows - top), mode=mode)
+    padded, top = _mirrored(images, -2)
+    padded, left = _mirrored(padded, -1)
     filtered: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded) * response, s=padded.shape[-2:])
     return filtered[..., top : top + height, left : left + width]
+
+
+def _mirrored(images: Tensor, axis: int) -> tuple[Tensor, int]:
+    """Extend an axis to its padded length, and say where the images now start.
+
+    The mirror stands beyond the last pixel, as in a DCT-II. Torch's own stands on it, which rings.
+    """
+    side = images.shape[axis]
+    before = (_padded(side) - side) // 2
+    index = torch.arange(-before, _padded(side) - before, device=images.device) % (2 * side)
+    index = torch.minimum(index, 2 * side - 1 - index)
+    ends = images.index_select(axis, index[:before]), images.index_select(axis, index[before + side :])
+    return torch.cat([ends[0], images, ends[1]], axis), before
 
 
 def _padded(side: int) -> int:

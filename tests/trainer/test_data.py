@@ -49,15 +49,15 @@ def test_a_single_patient_gives_up_slices_and_cannot_be_cross_validated(store):
         folds(groups, 2, 0)
 
 
-def test_patches_are_flipped_every_way_with_both_images_and_the_spacing_in_step(store):
+def test_patches_are_flipped_every_way_with_both_images_in_step(store):
     ramp = np.add.outer(100 * np.arange(90), np.arange(80)).astype(np.float32)
     item = store.add([ramp, ramp + 7], ramp < 0, (0.5, 0.9), "a")
     batch = patches.sample([item] * 200, 40, 4, np.random.default_rng(0), torch.device("cpu"), anywhere=1)
     assert batch.hu.shape == (200, 2, 48, 48)
     assert (batch.hu[:, 1] - batch.hu[:, 0] == 7).all()
     down, across = batch.hu[:, 0, 1, 0] - batch.hu[:, 0, 0, 0], batch.hu[:, 0, 0, 1] - batch.hu[:, 0, 0, 0]
-    assert len(set(zip(down.tolist(), across.tolist(), strict=True))) == 8
-    assert torch.equal(down.abs() == 100, batch.spacing_mm[:, 0] == 0.5)
+    assert len(set(zip(down.tolist(), across.tolist(), strict=True))) == 4
+    assert batch.spacing_mm[0].tolist() == pytest.approx([0.5, 0.9])
     assert batch.valid[:, :, 4:-4, 4:-4].all()
     assert set(batch.valid.sum((1, 2, 3)).tolist()) == {
         40 * 40,

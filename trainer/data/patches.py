@@ -50,7 +50,7 @@ def sample(
     for index, item in enumerate(items):
         planes = item.planes
         top, left = _corner(planes, side, random, 1 if random.random() < anywhere else TRIES)
-        flip_rows, flip_columns, transpose = random.random(3) < 0.5
+        flip_rows, flip_columns = random.random(2) < 0.5
         into = batch[index, :, :: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
         into[:-1] = planes[:, top : top + side, left : left + side]
         rows, columns = (
@@ -59,8 +59,6 @@ def sample(
         )
         into[-1, rows, columns] = 1
         spacing[index] = item.spacing_mm
-        if transpose:
-            batch[index], spacing[index] = batch[index].mT.copy(), item.spacing_mm[::-1]
     planes_on_device = torch.from_numpy(batch).to(device).float()
     hu, padding, inside = torch.split(planes_on_device, [batch.shape[1] - 2, 1, 1], dim=1)
     return Patches(hu, inside * (1 - padding), torch.from_numpy(spacing).to(device))

@@ -51,7 +51,7 @@ class Method(nn.Module, ABC):
     """Holds every tensor that a resumed run needs, so its state dict is the checkpoint."""
 
     score_name: str
-    optimizers: list[torch.optim.Adam]
+    optimizers: list[torch.optim.Optimizer]
 
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         super().__init__()

@@ -17,13 +17,15 @@ from trainer.data.store import SHARP_PLANE, SOFT_PLANE, Item, evenly
 from trainer.evaluation.scores import Converter, rmse
 from trainer.linear import GainFit
 from trainer.training.method import Example, Method, Network, convert_slice
+from trainer.training.muon import ConvolutionMuon
 from trainer.training.recipe import Recipe
 
 MARGIN = 8
+MUON_RATE = 6.0  # relative to Adam's
 FIT_SLICES, VALIDATION_SLICES = 100, 6  # of each path, at most
 DIRECTIONS = {SOFTEN: (SHARP_PLANE, SOFT_PLANE, SHARP, SOFT), SHARPEN: (SOFT_PLANE, SHARP_PLANE, SOFT, SHARP)}
 CONTRAST_RANGE = 0.15
-NOISY_SHARE, NOISE_HU = 0.25, 80.0  # the most white noise added, before the kernels shape it
+NOISY_SHARE, NOISE_HU = 0.12, 80.0  # the most white noise added, before the kernels shape it
 BETWEEN_SHARE = 0.12  # of the patches, whose target lies between the kernels
 
 
@@ -63,8 +65,14 @@ class Paired(Method):
         self.register_buffer(
             "start_error", torch.tensor(self._errors(), device=device).float().clamp(min=1) ** 2
         )
-        rate = self.peak_rate(4e-3)
-        self.optimizers = [self.adam([{"params": self.network.parameters(), "lr": rate}], (0.9, 0.99))]
+        rate = self.peak_rate(2e-3)
+        learning = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        kernels = [parameter for parameter in learning if self.spectral and parameter.ndim == 4]
+        others = [parameter for parameter in learning if not (self.spectral and parameter.ndim == 4)]
+        self.optimizers = [self.adam([{"params": others, "lr": rate}], (0.9, 0.99))]
+        self.muon = ConvolutionMuon(kernels, MUON_RATE * rate) if kernels else None
+        if self.muon:
+            self.optimizers.append(self.muon.optimizer)
 
     def step(self, random: np.random.Generator) -> dict[str, Tensor]:
         count = self.recipe.batch or (64 if self.device.type == "cuda" else 6)
@@ -91,10 +99,12 @@ class Paired(Method):
             error = torch.where(clipped & (distance == 1), (error + target - FLOOR_HU).relu(), error)
         mean_square = ((error / distance).square() * batch.valid).sum((1, 2, 3)) / batch.valid.sum() * count
         loss = (mean_square / self.start_error[path, sharpen.flatten().long()]).mean()
-        self.optimizers[0].zero_grad()
+        self.network.zero_grad()
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.optimizers[0].step()
+        if self.muon:
+            self.muon.step()
         return {"relative squared error": loss.detach()}
 
     def _filter(self, images: Tensor, route: Route) -> Tensor:
