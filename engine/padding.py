@@ -27,4 +27,5 @@ def _nearest(padding: NDArray[np.bool_]) -> NDArray[np.intp]:
     from scipy.ndimage import distance_transform_edt  # slow to import, and many scanners never pad
 
     rows, columns = distance_transform_edt(padding, return_distances=False, return_indices=True)
-    return np.ravel_multi_index((rows, columns), padding.shape)
+    nearest: NDArray[np.intp] = np.ravel_multi_index((rows, columns), padding.shape)
+    return nearest

@@ -59,7 +59,8 @@ class LaplacianWiener:
         laplacian = (2 * np.sin(np.pi * frequency * pixel_cm)) ** 2
 
         def misfit(logs: Array) -> Array:
-            return (np.log(_gain(np.exp(logs), frequency, laplacian)) - wanted) / frequency
+            errors: Array = (np.log(_gain(np.exp(logs), frequency, laplacian)) - wanted) / frequency
+            return errors
 
         self.parameters = np.exp(
             optimize.least_squares(misfit, np.log([0.5, 0.02, 0.001]), bounds=(-12, 2)).x
@@ -70,7 +71,8 @@ class LaplacianWiener:
         gain = _gain(
             self.parameters, dct_frequency(hu.shape, item.spacing_mm).numpy(), rows[:, None] + columns
         )
-        return np.asarray(fft.idctn(fft.dctn(hu) * gain), np.float32)
+        sharpened: Image = fft.idctn(fft.dctn(hu) * gain).astype(np.float32)
+        return sharpened
 
 
 def _gain(parameters: Array, lp_cm: Array, laplacian: Array) -> Array:
