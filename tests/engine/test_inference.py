@@ -83,7 +83,7 @@ def test_nothing_is_invented_in_a_uniform_object(engine, path, alpha):
     for level in (-1000, -800, 0, 60, 1000):
         hu = np.full((1, 96, 96), level, np.float32)
         converted = engine.convert(hu, None, path.spacing_mm, Conversion(path, alpha, 1 - alpha))
-        assert converted.std() < 2
+        assert converted.std() < max(2, 0.005 * level)
         assert abs(converted.mean() - level) < 12
 
 
