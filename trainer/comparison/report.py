@@ -22,7 +22,7 @@ PAPER_WIDTH = 64
 
 def heading(plan: Plan, device: str, jobs: int) -> str:
     limits = [f"{plan.steps} steps"] if plan.steps else []
-    limits += [f"{plan.minutes or DEFAULT_MINUTES:g} minutes"] if plan.minutes or not plan.steps else []
+    limits += [f"{plan.minutes or DEFAULT_MINUTES:g} min"] if plan.minutes or not plan.steps else []
     return (
         "# Comparison of methods\n\n"
         f"Each method had {' or '.join(limits)} on {device}, {jobs} at a time, seed {plan.seed}. "
