@@ -49,9 +49,14 @@ def round_trip(source, hu):
 def test_unchanged_pixels_come_back(source):
     result = round_trip(source, source.hu)
     assert (result.padding == source.padding).all()
-    assert np.abs(result.hu - source.hu).max() <= result.rescale[0] * 1.5
+    # An enclosed pixel with a padding value is part of the image, and is stored just beside that value.
+    low, high = source.declared_padding or (np.inf, -np.inf)
+    enclosed = ~source.padding & (source.hu >= low - 0.01) & (source.hu <= high + 0.01)
+    moved = np.abs(result.hu - source.hu)
+    assert (moved[enclosed] <= result.rescale[0] * 1.5 + high - low).all()
+    assert (moved[~enclosed] <= result.rescale[0] * 1.5).all()
     if source.rescale[0] == result.rescale[0] == 1 and source.rescale[1] == result.rescale[1]:
-        assert (result.hu == source.hu).all()
+        assert not moved[~enclosed].any()
 
 
 @given(sources(), arrays(np.float32, SHAPE, elements=st.floats(-1500, 70000, width=32)))
