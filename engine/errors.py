@@ -15,3 +15,7 @@ class UnreadableImage(DicomnodeError):
 
 class ModelFileError(DicomnodeError):
     """A model file that is missing, damaged or of a newer format."""
+
+
+class ImplausibleResult(DicomnodeError):
+    """A converted image that failed the check of the output. It is never written or sent."""

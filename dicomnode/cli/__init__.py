@@ -4,7 +4,21 @@ import sys
 
 import typer
 
-from dicomnode.cli import configure, convert, demo, node, training
+from dicomnode.cli import (
+    calibrate,
+    configure,
+    console,
+    control,
+    convert,
+    demo,
+    doctor,
+    evaluate,
+    fetch,
+    kernels,
+    mdgan,
+    node,
+    training,
+)
 from engine.errors import DicomnodeError
 
 app = typer.Typer(
@@ -13,7 +27,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # rich tracebacks can print variables that hold patient data
 )
-for module in (demo, convert, configure, node, training):
+for module in (
+    demo,
+    convert,
+    kernels,
+    configure,
+    doctor,
+    node,
+    control,
+    fetch,
+    console,
+    calibrate,
+    evaluate,
+    training,
+    mdgan,
+):
     app.add_typer(module.app)
 
 

@@ -1,9 +1,7 @@
-"""``train``, ``evaluate`` and ``compare``."""
+"""``train`` and ``compare``."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -77,33 +75,9 @@ def train(
     if minutes is not None and steps is None:  # the budget that was typed replaces the recipe's
         options["steps"] = _UNSET
     settings = _settings(Recipe, recipe, options)
-    with _progress("Training") as observer:
+    with progress("Training") as observer:
         model = run.train(settings, out, device, observer)
     typer.echo(f"Wrote {out} (model {model.hash[:12]}), with curves and pictures in {run.report_folder(out)}")
-
-
-@app.command()
-def evaluate(
-    folder: Annotated[Path, Argument(metavar="DIR", help="Exams reconstructed with two kernels.")],
-    model: Annotated[Path | None, Option(metavar="FILE", show_default="the shipped model")] = None,
-    report: Annotated[
-        Path | None, Option(metavar="DIR", file_okay=False, help="Also write a table and pictures here.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="One JSON line for each conversion.")] = False,
-    device: Device = "auto",
-) -> None:
-    """Measure a model against the real other kernel."""
-    from engine.models.info import read_model_info
-    from trainer.evaluation import paired
-
-    results = paired.evaluate(
-        folder, read_model_info(model), device, report, lambda note: typer.echo(printable(note), err=True)
-    )
-    lines = (
-        [json.dumps(asdict(r)) for r in results] if as_json else paired.table(results).markdown().splitlines()
-    )
-    for line in lines:
-        typer.echo(printable(line))
 
 
 @app.command()
@@ -124,7 +98,7 @@ def compare(
     options = {"minutes": minutes, "steps": steps, "width": width, "seed": seed}
     if minutes is not None or steps is not None:
         options |= {name: _UNSET for name in ("minutes", "steps") if options[name] is None}  # type: ignore[misc]
-    with _progress("Comparing") as observer:
+    with progress("Comparing") as observer:
         report = run_comparison(_settings(Plan, recipe, options), out, device, jobs, observer)
     typer.echo(f"Wrote {report}")
 
@@ -154,7 +128,7 @@ def _settings(kind: type[Settings], file: Path | None, options: Mapping[str, obj
 
 
 @contextmanager
-def _progress(title: str) -> Iterator["Observer"]:
+def progress(title: str) -> Iterator["Observer"]:
     """A bar on a terminal; elsewhere, a line whenever there is news."""
     from rich.console import Console
     from rich.progress import Progress, TextColumn, TimeElapsedColumn

@@ -13,20 +13,27 @@ from engine.networks.architecture import Architecture
 from engine.networks.generator import Generator
 
 
-def save_model(generator: Generator, file: Path, provenance: Mapping[str, JsonValue]) -> ModelInfo:
-    """Write a model file in one step, so that a running node never reads half of it."""
+def save_model(
+    generator: Generator, file: Path, provenance: Mapping[str, JsonValue], *, catalogue: bool = False
+) -> ModelInfo:
     header = ModelHeader(
         paths=generator.paths,
         architecture=generator.architecture.model_dump(mode="json"),
         provenance=dict(provenance),
+        catalogue=catalogue,
     )
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in generator.state_dict().items()}
     metadata = {"dicomnode_format": str(FORMAT_VERSION), "header": header.model_dump_json()}
+    write_weights(generator, file, metadata)
+    return read_model_info(file)
+
+
+def write_weights(network: torch.nn.Module, file: Path, metadata: dict[str, str]) -> None:
+    """Write a safetensors file in one step, so that a running node never reads half of it."""
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in network.state_dict().items()}
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{file.name}.partial")
     partial.write_bytes(save(tensors, metadata))
     partial.replace(file)
-    return read_model_info(file)
 
 
 def load_generator(model: ModelInfo) -> Generator:

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from engine.errors import ModelFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # each format only adds to the one before, so all of them are read alike
 SHIPPED_MODEL = Path(__file__).with_name("default.safetensors")
 SHARP, SOFT = 0.0, 1.0  # the ends of a path, as in the paper's eqs. 8 and 9
 
@@ -26,6 +26,7 @@ class KernelPath(BaseModel):
     middle_position: float = Field(default=0.5, gt=0, lt=1)
     grade: Literal["paired", "unpaired"] = "paired"  # the data that the kernel curves came from
     spacing_mm: tuple[float, float] | None = None  # the finest and coarsest pixels in training
+    calibrated: bool = False  # added by `calibrate`, and used for nothing but these kernels
 
     @property
     def positions(self) -> dict[str, float]:
@@ -42,6 +43,7 @@ class ModelHeader(BaseModel):
     paths: tuple[KernelPath, ...] = Field(min_length=1)
     architecture: dict[str, JsonValue]
     provenance: dict[str, JsonValue]
+    catalogue: bool = False  # whether it also converts between any two kernels that have curves
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,10 @@ def read_model_info(file: Path | str | None = None) -> ModelInfo:
     version = metadata.get("dicomnode_format")
     if version is None:
         raise ModelFileError(f"{file} has no dicomnode format version; {expected}")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ModelFileError(
-            f"{file} has model format {version!r}, and this release reads {FORMAT_VERSION}; upgrade dicomnode"
+            f"{file} has model format {version!r}, and this release reads up to {FORMAT_VERSION}; "
+            "upgrade dicomnode"
         )
     try:
         header = ModelHeader.model_validate_json(metadata.get("header", ""))

@@ -1,0 +1,5 @@
+"""The `calibrate` command."""
+
+import typer
+
+app = typer.Typer()

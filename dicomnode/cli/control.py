@@ -1,0 +1,5 @@
+"""The `control` command."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The `fetch` command."""
+
+import typer
+
+app = typer.Typer()

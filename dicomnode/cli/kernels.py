@@ -1,0 +1,5 @@
+"""The `kernels` command."""
+
+import typer
+
+app = typer.Typer()

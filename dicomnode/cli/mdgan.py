@@ -1,0 +1,5 @@
+"""The `mdgan` command."""
+
+import typer
+
+app = typer.Typer()
