@@ -7,7 +7,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from trainer.training.method import Method
+from trainer.training.trainable import Trainable
 
 Weights = dict[str, Tensor]
 
@@ -33,7 +33,7 @@ class History(BaseModel):
         return min(candidates, key=lambda record: record.score)
 
 
-def save(file: Path, method: Method, best: Weights, history: History) -> None:
+def save(file: Path, method: Trainable, best: Weights, history: History) -> None:
     tensors = {f"method/{name}": tensor for name, tensor in method.state_dict().items()}
     tensors |= {f"best/{name}": tensor for name, tensor in best.items()}
     for number, optimizer in enumerate(method.optimizers):
@@ -45,7 +45,7 @@ def save(file: Path, method: Method, best: Weights, history: History) -> None:
     partial.replace(file)
 
 
-def restore(file: Path, method: Method, run: str) -> tuple[Weights, History] | None:
+def restore(file: Path, method: Trainable, run: str) -> tuple[Weights, History] | None:
     """Take up this very run where it was left; None if the file holds another run, or is damaged."""
     parts: dict[str, Weights] = {}
     try:

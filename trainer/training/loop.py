@@ -13,7 +13,7 @@ from torch import Tensor
 from trainer.errors import Diverged
 from trainer.training import checkpoint
 from trainer.training.checkpoint import History, Record
-from trainer.training.method import Method
+from trainer.training.trainable import Trainable
 
 VALIDATIONS = 12  # in a run long enough to afford them
 VALIDATION_TIME_SHARE = 0.08
@@ -41,7 +41,12 @@ class Observer:
 
 
 def run(
-    method: Method, budget: Budget, seed: int, observer: Observer, state: Path | None = None, run_id: str = ""
+    method: Trainable,
+    budget: Budget,
+    seed: int,
+    observer: Observer,
+    state: Path | None = None,
+    run_id: str = "",
 ) -> History:
     """Train, and leave the best averaged weights in ``method.averaged``. With ``state``, it can resume."""
     restored = checkpoint.restore(state, method, run_id) if state and state.exists() else None
@@ -97,7 +102,7 @@ def _validation_is_due(budget: Budget, last: Record, seconds: float, step: int, 
     )
 
 
-def _set_rate(method: Method, used: float, step: int) -> None:
+def _set_rate(method: Trainable, used: float, step: int) -> None:
     factor = min((step + 1) / WARM_UP_STEPS, 1) * (1 + math.cos(math.pi * used)) / 2
     for optimizer in method.optimizers:
         for group in optimizer.param_groups:

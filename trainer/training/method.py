@@ -1,20 +1,19 @@
-"""What the training loop needs from a way of training."""
+"""What the ways of training a kernel converter share."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel
 
 from engine.networks.architecture import Architecture
 from engine.networks.generator import FLOOR_HU, Generator
 from engine.networks.route import Route
 from trainer.data.store import Item
 from trainer.training.recipe import Recipe
+from trainer.training.trainable import Trainable
 
 PAPER_RATE = 1e-3  # at width 16; wider networks get less
 
@@ -47,32 +46,20 @@ class Example(NamedTuple):
     paired: bool = True  # whether that is the same slice
 
 
-class Method(nn.Module, ABC):
-    """Holds every tensor that a resumed run needs, so its state dict is the checkpoint."""
+class Method(Trainable):
+    """A way of training a kernel converter."""
 
-    score_name: str
-    optimizers: list[torch.optim.Optimizer]
+    network: Network
 
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
-        super().__init__()
-        self.recipe, self.device = recipe, device
+        super().__init__(network, device)
+        self.recipe = recipe
         self.starts_useful = network.architecture.spectral or recipe.init is not None
-        self.network = network.to(device)
-        self.average = AveragedModel(self.network, multi_avg_fn=_running_average).requires_grad_(False)
 
     @property
     def averaged(self) -> Network:
-        """The running average of the weights: steadier than the last step, and the one that is kept."""
         assert isinstance(self.average.module, Network)
         return self.average.module
-
-    @abstractmethod
-    def step(self, random: np.random.Generator) -> dict[str, Tensor]:
-        """Learn from one batch, and return its losses."""
-
-    @abstractmethod
-    def score(self) -> float:
-        """How bad the averaged network is on the validation slices."""
 
     @abstractmethod
     def examples(self) -> list[Example]: ...
@@ -83,14 +70,6 @@ class Method(nn.Module, ABC):
         rate = spectral_rate if architecture.spectral else PAPER_RATE
         rate *= min(16 / architecture.encoder[0][0], 1)
         return self.recipe.learning_rate or rate * (0.25 if self.recipe.init else 1)
-
-    def adam(self, groups: Sequence[dict[str, object]], betas: tuple[float, float]) -> torch.optim.Adam:
-        return torch.optim.Adam([{**group, "peak": group["lr"]} for group in groups], betas=betas, fused=True)
-
-
-def _running_average(averages: Sequence[Tensor], currents: Sequence[Tensor], count: Tensor | int) -> None:
-    """Average over about the last twentieth of the steps so far, and at most 500 of them."""
-    torch._foreach_lerp_(list(averages), list(currents), max(20 / (20 + int(count)), 0.002))
 
 
 @torch.no_grad()
