@@ -1,23 +1,47 @@
 """The sections that describe peers, TLS and the limits on what the node accepts."""
 
 import ipaddress
+import re
 import ssl
 from pathlib import Path
-from typing import Annotated, NoReturn, Self
+from typing import Annotated, Literal, NoReturn, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from dicomnode.settings.base import AETitle, ExistingFile, Host, OneOrMany, Port, Seconds, Section, Size
+from dicomnode.settings.base import (
+    AETitle,
+    Duration,
+    ExistingFile,
+    Host,
+    OneOrMany,
+    Port,
+    Seconds,
+    Section,
+    Size,
+    one_of,
+)
 
 MIB = 1024 * 1024
 _HOST = TypeAdapter[str](Host)
+
+# What `transfer_syntax` can name. Each is lossless.
+SYNTAXES = {
+    "explicit": "1.2.840.10008.1.2.1",
+    "implicit": "1.2.840.10008.1.2",
+    "jpeg-lossless": "1.2.840.10008.1.2.4.70",
+    "jpeg-ls": "1.2.840.10008.1.2.4.80",
+    "jpeg-2000": "1.2.840.10008.1.2.4.90",
+    "rle": "1.2.840.10008.1.2.5",
+}
 
 
 def _host_or_network(text: str) -> str:
@@ -38,7 +62,21 @@ def _pdu_length(size: int) -> int:
     return size
 
 
+def _syntax_name(text: str) -> str:
+    """Also takes the UID, and pydicom's keyword, such as JPEGLSLossless."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]|vr|little|endian|lossless|sv1", "", name.lower())
+
+    for name, syntax in SYNTAXES.items():
+        if text == syntax or (plain(text) == plain(name) and text.lower() != "jpeg"):
+            return name
+    raise ValueError(one_of(text, SYNTAXES, "a lossless transfer syntax"))
+
+
 Timeout = Annotated[Seconds, Field(gt=0)]
+Associations = Annotated[int, Field(ge=1, le=16)]
+SyntaxName = Annotated[str, AfterValidator(_syntax_name), Field(examples=list(SYNTAXES))]
 
 
 class Sender(Section):
@@ -141,8 +179,21 @@ class DestinationTls(Section):
         return context
 
 
+def _method(value: object) -> object:
+    return value.lower().removeprefix("c-") if isinstance(value, str) else value
+
+
+class Commitment(Section):
+    """Storage commitment: the node keeps each file until the destination confirms that it has it safe."""
+
+    delay_seconds: Seconds = 5  # from storing to asking, for an archive that files images a little later
+    keep_open_seconds: Seconds = 5  # how long the asking association stays open for the report
+    wait: Annotated[Duration, Field(gt=0)] = 1800  # for the report, before the images are sent again
+    tries: Annotated[int, Field(ge=1)] = 3  # then they are parked
+
+
 class Destination(Section):
-    """A peer that the node sends to."""
+    """A DICOM peer that the node sends to, and can fetch from."""
 
     ae_title: AETitle
     host: Host
@@ -152,20 +203,27 @@ class Destination(Section):
     # A section, or `true` for the system's authorities and no client certificate.
     tls: DestinationTls | None = None
     # How many associations the node may open to it at once.
-    associations: Annotated[int, Field(ge=1, le=16)] = 1
+    associations: Associations = 3
+    # How converted images are encoded for it, if it accepts that. Forwarded objects stay as they came.
+    transfer_syntax: SyntaxName | None = None
+    # A section, or `true` for the defaults.
+    commitment: Commitment | None = None
+    # How `fetch` takes images from it. `auto` tries C-GET, which needs nothing set up, and then C-MOVE.
+    retrieve: Annotated[Literal["auto", "get", "move"], BeforeValidator(_method)] = "auto"
     # The time to connect, and then again to agree on an association.
     connect_seconds: Timeout = 20
     # How long it may pause while taking an object, and then take to answer.
     timeout_seconds: Timeout = 60
 
-    @field_validator("tls", mode="before")
+    @field_validator("tls", "commitment", mode="before")
     @classmethod
-    def _switch(cls, value: object) -> object:
+    def _switch(cls, value: object, info: ValidationInfo) -> object:
         if isinstance(value, str | bool):
             try:
                 return {} if TypeAdapter(bool).validate_python(value) else None
             except ValidationError:
-                raise ValueError("expected true, false, or a section with ca, certificate and key") from None
+                keys = "ca, certificate and key" if info.field_name == "tls" else "wait and tries"
+                raise ValueError(f"expected true, false, or a section with {keys}") from None
         return value
 
     def __str__(self) -> str:
