@@ -11,12 +11,26 @@ class Setup:
     folder: DataFolder
     device: str
     models: tuple[str, ...]  # to load before the first series
+    index: int = 0  # which of the node's workers this is; it picks the GPU
+    workers: int | None = None  # how many the configuration asks for
+    cluster: str | None = None  # the address of a Ray cluster to convert on
 
 
 @dataclass(frozen=True)
 class Ready:
+    """Sent again whenever a cluster changes size or comes back."""
+
     device: str
     batch_size: int
+    workers: int = 1  # how many workers the node should run, this one included
+    ahead: int = 2  # how many messages of chunks this worker wants at a time, so that it never waits
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The cluster is away. The worker keeps its chunks, and sends ``Ready`` when it can go on."""
+
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -26,7 +40,11 @@ class CannotStart:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A few images of one job. Between chunks, a more urgent job can go first."""
+    """A few images of one job. Between chunks, a more urgent job can go first.
+
+    Chunks with the same model and sources are sent as one tuple, and their images are then decoded once.
+    Each is answered by itself.
+    """
 
     number: int
     job_id: int
