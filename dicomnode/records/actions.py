@@ -1,7 +1,5 @@
 """What an administrator can do to the records. A running node notices within a second."""
 
-import os
-import pwd
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,7 +8,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 from dicomnode.jobs import lifecycle
 from dicomnode.records import retention
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Record, Transaction, read_facts
+from dicomnode.records.database import NotPossible, Record, Transaction, read_facts
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import (
@@ -26,7 +24,6 @@ from dicomnode.records.schema import (
     subjects,
 )
 from dicomnode.records.words import counted
-from engine.errors import DicomnodeError
 
 # An image that still belongs to a job.
 _LIVE = exists().where(
@@ -34,10 +31,6 @@ _LIVE = exists().where(
     jobs.c.kernel == images.c.kernel,
     jobs.c.state != JobState.CANCELLED,
 )
-
-
-class NotPossible(DicomnodeError):
-    """The records do not allow what was asked."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,7 @@ def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, h
             Event.RETRIED,
             lifecycle.series_row(tx, series_id),
             peer=destination,
-            user=_user(),
+            user=tx.user,
             held=held or None,
         )
     return Changed(len(reopened), len(series_ids))
@@ -106,7 +99,7 @@ def request_rerun(tx: Transaction, series_uid: str) -> None:
             f"retention has removed {total - kept} of the {total} images of series {series_uid}; "
             "send the series to the node again, then repeat this command"
         )
-    lifecycle.update_series(tx, row.id, rerun_by=_user())
+    lifecycle.update_series(tx, row.id, rerun_by=tx.user)
 
 
 def dismiss(tx: Transaction, series_uid: str) -> Changed:
@@ -127,7 +120,7 @@ def dismiss(tx: Transaction, series_uid: str) -> Changed:
             lifecycle.update_series(tx, row.id, run=lifecycle.next_run(tx, row.uid))
         if given_up or count or row.gaps or row.alert:
             lifecycle.update_series(tx, row.id, gaps=None, alert=None)
-            tx.audit(Event.DISMISSED, row, user=_user(), jobs=len(given_up), deliveries=count)
+            tx.audit(Event.DISMISSED, row, user=tx.user, jobs=len(given_up), deliveries=count)
         cancelled, dropped = cancelled + len(given_up), dropped + count
     return Changed(cancelled, dropped)
 
@@ -162,7 +155,7 @@ def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: d
     tx.execute(series.delete().where(series.c.subject_id.in_(free)))
     purged = tx.execute(subjects.delete().where(subjects.c.id.in_(free))).rowcount
     if purged:
-        tx.audit(Event.PURGED, user=_user(), studies=purged)
+        tx.audit(Event.PURGED, user=tx.user, studies=purged)
     return Purged(purged, tx.execute(select(func.count()).select_from(subjects).where(*chosen)).scalar_one())
 
 
@@ -174,10 +167,3 @@ def _versions(tx: Transaction, series_uid: str) -> list[Record]:
             "series, as `dicomnode status` and `dicomnode audit` show it"
         )
     return list(rows)
-
-
-def _user() -> str:
-    try:
-        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:  # a container can run as a user with no name
-        return str(os.getuid())

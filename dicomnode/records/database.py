@@ -7,6 +7,7 @@ So a writer holds a file lock from BEGIN to the end of its checkpoint, and reade
 import fcntl
 import json
 import os
+import pwd
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -47,15 +48,28 @@ class RecordsError(DicomnodeError):
     """The database cannot be used as it is."""
 
 
+class NotPossible(DicomnodeError):
+    """The records do not allow what was asked."""
+
+
 class Transaction:
     """Changes that reach the disk together with their audit rows, or not at all."""
 
-    def __init__(self, connection: Connection, now: float) -> None:
+    def __init__(self, connection: Connection, now: float, user: str | None = None) -> None:
         self.connection = connection
         self.execute = connection.execute
         self.now = now  # on the node's clock
         self.entries: list[dict[str, Any]] = []
         self.follow_ups: list[Callable[[], object]] = []
+        self._user = user
+
+    @property
+    def user(self) -> str:
+        """Who acts: a console's login, or else the user of the operating system."""
+        try:
+            return self._user or os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:  # a container can run as a user with no name
+            return str(os.getuid())
 
     def audit(
         self,
@@ -119,15 +133,21 @@ class Database:
         self._opened.close()
 
     @contextmanager
-    def writing(self) -> Iterator[Transaction]:
+    def writing(self, user: str | None = None) -> Iterator[Transaction]:
         with self._locked(), self.connection.begin():
-            transaction = Transaction(self.connection, self.clock.now())
+            transaction = Transaction(self.connection, self.clock.now(), user)
             yield transaction
             if transaction.entries:
                 audit.append(self.connection, transaction.entries)
                 transaction.set_fact("clock", self.clock.reading())
         for action in transaction.follow_ups:
             action()
+
+    def version(self) -> int:
+        """A number that changes when another process has written. It costs next to nothing."""
+        cursor = self.connection.connection.cursor()
+        cursor.execute("PRAGMA data_version")
+        return int(cursor.fetchall()[0][0])
 
     def scrub(self) -> bool:
         """Empty the write-ahead log, which holds old copies of deleted rows. False if a reader needs it."""
@@ -150,10 +170,10 @@ class Database:
 
 
 @contextmanager
-def writing(folder: DataFolder, *, scrub: bool = False) -> Iterator[Transaction]:
+def writing(folder: DataFolder, *, user: str | None = None, scrub: bool = False) -> Iterator[Transaction]:
     """One transaction for a command, whether or not the node is running."""
     with closing(Database(folder)) as database, _explained(folder):
-        with database.writing() as transaction:
+        with database.writing(user) as transaction:
             yield transaction
         if scrub and not database.scrub():
             raise RecordsError(

@@ -48,11 +48,27 @@ class DataFolder:
     def converted(self) -> Path:
         return self.root / "converted"
 
+    @property
+    def pairs(self) -> Path:
+        """Slices that came in two kernels, kept for ``calibrate``."""
+        return self.root / "pairs"
+
+    @property
+    def chosen_model(self) -> Path:
+        """Holds the hash of the model that rules use unless they name another."""
+        return self.models / "current"
+
     def outputs(self, job_id: int) -> Path:
         return self.converted / str(job_id)
 
     def model(self, model_hash: str) -> Path:
         return self.models / f"{model_hash}.safetensors"
+
+    def chosen_hash(self) -> str | None:
+        try:
+            return self.chosen_model.read_text(errors="replace").strip()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free

@@ -20,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData(
     naming_convention={
@@ -52,12 +52,30 @@ class JobState(StrEnum):
     FAILED = "failed"  # waits for a resend or `retry`
     HELD = "held"  # its patient was corrected
     CANCELLED = "cancelled"
+    ESTIMATED = "estimated"  # its grade keeps it from being sent; waits for a calibration or the rule's leave
+    SKIPPED = "skipped"  # the scanner has sent the target itself; a late slice opens it again
+
+
+class PairState(StrEnum):
+    FOUND = "found"  # two kernels at the same places; their pixels are still to be compared
+    CONFIRMED = "confirmed"  # one acquisition; the self-check is still to convert it
+    CHECKED = "checked"
+    REJECTED = "rejected"  # another breath or contrast phase, or it could not be read
 
 
 class DeliveryState(StrEnum):
     PENDING = "pending"
     PARKED = "parked"  # refused for good; waits for `retry`
     HELD = "held"  # its patient was corrected
+    UNCONFIRMED = "unconfirmed"  # stored, and kept until the destination commits to it
+
+
+class FetchState(StrEnum):
+    WAITING = "waiting"
+    DONE = "done"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 def _where_set(name: str, *columns: str) -> Index:
@@ -83,7 +101,9 @@ subjects = Table(
     Column("patient_name", Text, nullable=False),
     Column("accession", Text, nullable=False, index=True),
     Column("identity", Text, nullable=False),  # equal for the images of one patient
-    Column("last_seen", Text, nullable=False),
+    Column("last_seen", Text, nullable=False, index=True),
+    Column("study_date", Text, index=True),  # YYYYMMDD
+    Column("description", Text),
     sqlite_autoincrement=True,
 )
 
@@ -104,6 +124,10 @@ series = Table(
     Column("gaps", Text),
     Column("alert", Text),
     Column("rerun_by", Text),  # the user who asked for a rerun that has not started yet
+    Column("received", Text),  # UTC, when its first image came
+    Column("scanner", Text),
+    Column("number", Integer),
+    Column("description", Text),
     _where_set("ix_series_deadline", "deadline"),
     _where_set("ix_series_touched", "touched"),
     _where_set("ix_series_gaps", "gaps"),
@@ -128,6 +152,7 @@ images = Table(
     Column("instance_number", Integer),
     Column("position", Float),  # mm along the normal of the slice
     Column("digest", Text),  # of the decoded pixels, once something has decoded them
+    Column("place", Text),  # equal for two reconstructions of one slice
     UniqueConstraint("name"),
     Index(None, "series_id", "reason"),
     sqlite_autoincrement=True,
@@ -151,6 +176,10 @@ jobs = Table(
     Column("crashes", Integer, nullable=False, default=0),  # in a row
     Column("error", Text),
     Column("offered", Boolean, nullable=False, default=False),  # a destination may hold some of it
+    Column("created", Text),  # UTC
+    Column("asked", Text),  # the target as the rule words it
+    Column("grade", Text),
+    Column("skip_existing", Boolean),  # it is not sent if the scanner sends the target itself
     sqlite_autoincrement=True,
 )
 
@@ -191,7 +220,13 @@ deliveries = Table(
     Column("rank", Integer, nullable=False),  # the lowest goes first
     Column("tries", Integer, nullable=False, default=0),
     Column("error", Text),
+    Column("stored_class", Text),  # these two are as the destination knows the object
+    Column("stored_uid", Text),
+    Column("transaction_uid", Text),  # of the last request for commitment
+    Column("deadline", Float),  # when to ask for commitment or, once asked, to stop waiting
+    Column("asks", Integer, nullable=False, default=0, server_default="0"),
     Index(None, "state", "destination", "rank"),
+    _where_set("ix_deliveries_transaction_uid", "transaction_uid"),
     sqlite_autoincrement=True,
 )
 
@@ -204,6 +239,76 @@ destinations = Table(
     Column("failures", Integer, nullable=False, default=0),  # in a row
     Column("next_try", Float),
     Column("error", Text),
+    Column("down", Boolean, nullable=False, default=False, server_default="0"),  # and not yet audited as up
+)
+
+# The rules and destinations that an administrator has stopped.
+pauses = Table(
+    "pauses",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("user", Text, nullable=False),
+    Column("since", Text, nullable=False),
+)
+
+# What `fetch` has asked for: a study, which the fetcher turns into one row for each of its series.
+fetches = Table(
+    "fetches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("request", Text, nullable=False, index=True),  # shared by the rows of one command or scheduled run
+    Column("time", Text, nullable=False),
+    Column("user", Text),  # null for a scheduled run
+    Column("source", Text, nullable=False),
+    Column("study_uid", Text, nullable=False, index=True),
+    Column("series_uid", Text, index=True),  # null for a study
+    Column("state", Text, nullable=False, index=True),
+    Column("hours", Text),
+    Column("rate", Float),  # images a second
+    Column("images", Integer),
+    Column("tries", Integer, nullable=False, default=0),
+    Column("next_try", Float),
+    Column("reason", Text),
+    sqlite_autoincrement=True,
+)
+
+# Two kernels of one study with slices at the same places. The first is the one that sorts first.
+pairs = Table(
+    "pairs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("first_id", ForeignKey("series.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("first_kernel", Text, nullable=False),
+    Column("second_id", ForeignKey("series.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("second_kernel", Text, nullable=False),
+    Column("state", Text, nullable=False, index=True),
+    Column("found", Float, nullable=False),
+    Column("images", Integer, nullable=False),  # of both, at the shared places, when it was found
+    Column("first_covered", Boolean, nullable=False, default=False),  # each slice compared had its partner
+    Column("second_covered", Boolean, nullable=False, default=False),
+    Column("measured", Boolean, nullable=False, default=False),  # an exam counts once in the history
+    Column("kept", Boolean, nullable=False, default=False, index=True),  # it has a folder in pairs/
+    sqlite_autoincrement=True,
+)
+
+# The self-check's history: the error of one conversion on one exam. It names no patient.
+checks = Table(
+    "checks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Text, nullable=False),
+    Column("scanner", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("rmse", Float, nullable=False),  # HU
+    Column("unconverted_rmse", Float, nullable=False),
+    Column("baseline", Float),  # the usual ratio of the two, when this one was measured
+    Column("risen", Boolean, nullable=False),
+    Column("accepted", Boolean, nullable=False, default=False),  # the baseline starts anew with it
+    Index(None, "scanner", "source", "target"),
+    sqlite_autoincrement=True,
 )
 
 # Append-only: triggers refuse UPDATE and DELETE. Each hash covers its row and the hash before it.

@@ -1,6 +1,6 @@
 """What is known about an image when the rules are tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydicom.dataset import Dataset
 
@@ -18,9 +18,15 @@ class Facts:
     kernel: Kernel | None
     maker: str
     body: BodyPartFinding
+    _read: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def values(self, keywords: str) -> list[str]:
         """Each value of an attribute, as text. ``A.B`` is B in any item of the sequence A."""
+        if keywords not in self._read:  # hundreds of rules may ask
+            self._read[keywords] = self._values(keywords)
+        return self._read[keywords]
+
+    def _values(self, keywords: str) -> list[str]:
         *sequences, keyword = keywords.split(".")
         holders = [self.header]
         for sequence in sequences:

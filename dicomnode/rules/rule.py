@@ -1,13 +1,17 @@
 """One entry under ``rules:``."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydicom.dataset import Dataset
 
+from dicomnode.rules.age import in_words, study_moment
 from dicomnode.rules.conditions import KINDS, AnyOf, Conditions, kernel_name
+from dicomnode.rules.facts import Facts
 from dicomnode.rules.hours import Hours
-from dicomnode.settings.base import Mistake, OneOrMany, Section, beside_the_file, one_of
+from dicomnode.settings.base import Duration, Mistake, OneOrMany, Section, beside_the_file, one_of
 from engine.errors import DicomnodeError, ModelFileError
 from engine.kernels.names import Kernel, parse_kernel
 from engine.kernels.targets import Target, model_kernels, named_kernel, parse_target
@@ -32,8 +36,14 @@ def _hours(written: object) -> Hours:
 def _model(written: object, info: ValidationInfo) -> ModelInfo:
     if not isinstance(written, str | None):
         raise ValueError("expected the path of a model file")
+    context = info.context or {}
     try:
-        return read_model_info(None if written is None else beside_the_file(Path(written), info))
+        if written is None:
+            return context.get("model") or read_model_info()
+        file, read = beside_the_file(Path(written), info), context.setdefault("models", {})
+        model: ModelInfo = read.get(file) or read_model_info(file)
+        read[file] = model  # many rules may name one file
+        return model
     except ModelFileError as error:
         raise ValueError(f"expected a usable model, but {error}") from None
 
@@ -53,7 +63,10 @@ class Rule(Section):
     when: Conditions = Conditions()
     unless: OneOrMany[Annotated[Conditions, AfterValidator(_some_condition)]] = ()
     convert_to: Annotated[AnyOf[Annotated[Target, PlainValidator(_target)]], AfterValidator(_once_each)]
-    send_to: Annotated[AnyOf[str], AfterValidator(_once_each)]
+    send_to: Annotated[OneOrMany[str], AfterValidator(_once_each)] = ()  # with none, it is a trial
+    allow_estimated: bool = False  # send a conversion of this grade, instead of holding it
+    skip_existing: bool = True  # send no target that the scanner has sent itself for the same slices
+    max_age: Annotated[Duration, Field(gt=0)] | None = None  # of the study
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0  # higher goes first
     hours: Annotated[Hours | None, PlainValidator(_hours)] = None
     model: Annotated[ModelInfo, PlainValidator(_model), Field(default=None, validate_default=True)]
@@ -76,9 +89,32 @@ class Rule(Section):
         when = str(self.when) or "every convertible series"
         unless = "".join(f", unless {exception}" for exception in self.unless)
         targets = ", ".join(map(str, self.convert_to))
-        extras = {"from": self.stand_in, "priority": self.priority, "hours": self.hours}
+        extras: dict[str, object] = {"from": self.stand_in, "priority": self.priority, "hours": self.hours}
+        extras["max_age"] = self.max_age and in_words(self.max_age)
+        extras["allow_estimated"] = self.allow_estimated and "true"
+        extras["skip_existing"] = not self.skip_existing and "false"
         more = "".join(f"; {key} {value}" for key, value in extras.items() if value)
-        return f"{self.name}: {when}{unless} => {targets} => {', '.join(self.send_to)}{more}"
+        where = ", ".join(self.send_to) or "nowhere (a trial)"
+        return f"{self.name}: {when}{unless} => {targets} => {where}{more}"
+
+    def matches(self, facts: Facts) -> bool:
+        """Stops at the first condition that settles it."""
+
+        def hold(conditions: Conditions) -> bool:
+            return all(check.holds for check in conditions.check(facts, self.model))
+
+        return hold(self.when) and not any(map(hold, self.unless))
+
+    def too_old(self, header: Dataset) -> str | None:
+        """Why the age limit keeps this study out, if it does. The reason gives no date of the patient's."""
+        if self.max_age is None:
+            return None
+        limit = f"the rule's max_age of {in_words(self.max_age)}"
+        if (moment := study_moment(header)) is None:
+            return f"the study has no date, so it cannot meet {limit}; `dicomnode fetch` ignores that limit"
+        if (datetime.now(UTC) - moment).total_seconds() > self.max_age:
+            return f"the study is older than {limit}; `dicomnode fetch` and a rerun ignore that limit"
+        return None
 
     def unconvertible_kernels(self) -> list[str]:
         """The kernels that ``when`` names and that this rule can only skip."""

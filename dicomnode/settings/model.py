@@ -4,15 +4,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
+from dicomnode.records.folder import DataFolder
 from dicomnode.rules.conditions import BodyPartName
 from dicomnode.rules.rule import Rule
-from dicomnode.settings.base import Host, Mistake, OneOrMany, Port, Section, one_of
+from dicomnode.settings import pacs
+from dicomnode.settings.base import Mistake, OneOrMany, one_of
+from dicomnode.settings.chosen_model import chosen_model
+from dicomnode.settings.console import Console
 from dicomnode.settings.document import Document
-from dicomnode.settings.network import Destination, Sender
+from dicomnode.settings.network import Sender
 from dicomnode.settings.node import NodeSection
+from dicomnode.settings.pacs import AnyDestination, Fetch, Webhook
+from dicomnode.settings.selfcheck import SelfCheck
 from dicomnode.settings.validation import TopLevel, validate
+from engine.errors import ModelFileError
+from engine.models.info import ModelInfo, read_model_info
 
 
 def _site_word(word: str) -> str:
@@ -21,25 +29,43 @@ def _site_word(word: str) -> str:
     return word
 
 
-class Console(Section):
-    """Where a web console would listen. There is none yet, so this is checked and has no effect."""
-
-    host: Host = "127.0.0.1"
-    port: Port = 8080
+def _with_its_model(node: NodeSection, info: ValidationInfo) -> NodeSection:
+    """The rules are read later, and take the node's model from the context."""
+    if info.context is not None and "model" not in info.context:
+        try:
+            info.context["model"] = chosen_model(DataFolder(node.data_dir))
+        except ModelFileError as error:
+            raise Mistake(f"found that {error}", "data_dir") from None
+    return node
 
 
 class Settings(TopLevel):
-    node: Annotated[NodeSection, Field(default={}, validate_default=True)]
+    node: Annotated[NodeSection, AfterValidator(_with_its_model), Field(default={}, validate_default=True)]
     senders: OneOrMany[Sender] = ()
-    destinations: dict[str, Destination] = Field(default_factory=dict)
+    destinations: dict[str, AnyDestination] = Field(default_factory=dict)
     body_part_words: dict[BodyPartName, OneOrMany[Annotated[str, AfterValidator(_site_word)]]] = Field(
         default_factory=dict
     )
     console: Console | None = None
+    fetch: Fetch = Fetch()
+    webhook: Webhook | None = None
+    self_check: SelfCheck = SelfCheck()
     rules: OneOrMany[Rule] = ()
+    _model: ModelInfo = PrivateAttr()
+
+    @property
+    def model(self) -> ModelInfo:
+        """The node's own model, which a rule uses unless it names another."""
+        return self._model
+
+    @model_validator(mode="after")
+    def _take_model(self, info: ValidationInfo) -> Self:
+        self._model = (info.context or {}).get("model") or read_model_info()
+        return self
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        pacs.check_sources(self.fetch, self.destinations)
         self._check_destinations(self.node.forward_to, "node", "forward_to")
         for index, rule in enumerate(self.rules):
             self._check_destinations(rule.send_to, "rules", index, "send_to")
@@ -56,9 +82,7 @@ class Settings(TopLevel):
 
     def notes(self) -> list[str]:
         """What is allowed, but may not be what the author of the file expects."""
-        notes = []
-        if self.console is not None:
-            notes.append("`console` has no effect: this release has no web console, and opens no HTTP port")
+        notes = pacs.notes(self.destinations, self.webhook) + (self.console.notes() if self.console else [])
         if not self.senders:
             notes.append("there are no `senders`, so nobody can send images")
         if not self.rules:
@@ -82,6 +106,9 @@ class Settings(TopLevel):
             yield f"will skip kernel {name}, which its model does not know; give it a `from` or a `model`"
 
 
-def load_settings(path: Path | str) -> Settings:
-    """Read and check a configuration file. Raises ``SettingsError``, with a line for each mistake."""
-    return validate(Settings, Document(Path(path)))
+def load_settings(path: Path | str, model: ModelInfo | None = None) -> Settings:
+    """Read and check a configuration file. Raises ``SettingsError``, with a line for each mistake.
+
+    ``model`` stands in for the node's own, to see whether the rules would work with it.
+    """
+    return validate(Settings, Document(Path(path)), **({} if model is None else {"model": model}))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from dicomnode.cluster.address import checked_address
 from dicomnode.settings.base import (
     AETitle,
     Duration,
@@ -19,7 +20,7 @@ from dicomnode.settings.base import (
 )
 from dicomnode.settings.network import Limits, NodeTls
 
-RESTART_KEYS = ("host", "port", "data_dir", "device")
+RESTART_KEYS = ("host", "port", "data_dir", "device", "workers", "cluster")
 
 
 def _device(name: str) -> str:
@@ -34,6 +35,8 @@ class NodeSection(Section):
     port: Port = 11112
     data_dir: RelativePath = Path("data")  # images, database and models; private, and on a local disk
     device: Annotated[str, AfterValidator(_device)] = "auto"  # auto takes a GPU when there is one
+    workers: Annotated[int, Field(ge=1, le=256)] | None = None  # by default, as the GPUs or cores suggest
+    cluster: Annotated[str, AfterValidator(checked_address)] | None = None  # convert on this Ray cluster
 
     # A series is complete this long after the last association that sent it was released.
     quiet_seconds: Seconds = 10

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from dicomnode.records.folder import DataFolder
 from dicomnode.settings.document import SettingsError
 from dicomnode.settings.model import Settings, load_settings
 from dicomnode.settings.node import RESTART_KEYS
@@ -28,7 +29,7 @@ class SettingsWatcher:
         self._error: str | None = None
 
     def refresh(self) -> Reload | None:
-        """Take up an edit of the file, or of a model file that it names. None means that nothing is new."""
+        """Take up an edit of the file, or a change of a model that it uses. None means that nothing is new."""
         content, models = _read(self.path), _model_stamps(self.current)
         edited = (content, models) != (self._content, self._models)
         if edited:
@@ -63,7 +64,8 @@ def _read(path: Path) -> bytes | None:
 
 
 def _model_stamps(settings: Settings) -> dict[Path, tuple[int, int, int] | None]:
-    return {rule.model.file: _stamp(rule.model.file) for rule in settings.rules}
+    files = {DataFolder(settings.node.data_dir).chosen_model, *(rule.model.file for rule in settings.rules)}
+    return {file: _stamp(file) for file in files}
 
 
 def _stamp(file: Path) -> tuple[int, int, int] | None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -56,7 +57,7 @@ def test_migrations_and_models_agree(stopped):
 
     def lines(connection):
         found = filter(None, connection.scalars(statements))
-        return sorted(sorted(line.strip(" \t,") for line in sql.splitlines()) for sql in found)
+        return sorted(sorted(filter(None, re.split(r"\s*[,()\n]\s*", sql))) for sql in found)
 
     with reading(stopped.folder) as migrated, create_engine("sqlite://").connect() as modelled:
         assert compare_metadata(MigrationContext.configure(migrated), metadata) == []

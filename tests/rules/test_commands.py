@@ -29,7 +29,7 @@ def test_check_names_the_line_and_fails_without_a_traceback(tmp_path):
 def test_check_says_that_the_console_has_no_effect_and_makes_no_data_folder(tmp_path):
     result = dicomnode("rules", "check", "--config", write(tmp_path, SAMPLE))
     assert result.returncode == 0
-    assert "note: `console` has no effect" in result.stdout
+    assert "note: the console has no logins" in result.stdout
     assert not (tmp_path / "data").exists()
 
 

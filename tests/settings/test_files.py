@@ -53,7 +53,7 @@ def test_the_sample_means_what_it_says(tmp_path):
     assert [rule.name for rule in settings.rules] == ["chest-lung", "neck-cartilage"]
     assert settings.rules[1].convert_to == (Target(beta=0.3), Target(beta=0.6))
     (note,) = settings.notes()
-    assert "`console` has no effect" in note
+    assert "the console has no logins" in note
 
 
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
