@@ -3,9 +3,10 @@
 import ipaddress
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 
-from dicomnode.network.negotiation import Rejected, Rejection
-from dicomnode.settings.network import Sender
+from dicomnode.network.negotiation import Rejected, Rejection, Rights
+from dicomnode.settings.network import Destination, Sender
 from dicomnode.text import printable
 
 
@@ -16,6 +17,27 @@ def plain_address(address: str) -> str:
 
 
 def check_access(
+    senders: Sequence[Sender],
+    reporters: Sequence[Destination],
+    own_ae: str,
+    called_ae: str,
+    calling_ae: str,
+    address: str,
+) -> Rights:
+    """Raise Rejected for a stranger. A destination that is no sender may only report on commitment."""
+    try:
+        _check_sender(senders, own_ae, called_ae, calling_ae, address)
+    except Rejected:
+        for one in reporters:
+            with suppress(Rejected):
+                listed = [Sender(ae_title=one.ae_title, host=(one.host,))]
+                _check_sender(listed, one.calling_ae_title or own_ae, called_ae, calling_ae, address)
+                return Rights(store=False, report=True)
+        raise
+    return Rights(store=True, report=bool(reporters))  # an archive may report from another address or title
+
+
+def _check_sender(
     senders: Sequence[Sender], own_ae: str, called_ae: str, calling_ae: str, address: str
 ) -> None:
     """Raise Rejected unless a listed sender is calling this node from its listed address."""

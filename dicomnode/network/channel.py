@@ -16,6 +16,7 @@ CHUNK_SIZE = 1024 * 1024  # what is held of an object at a time; a CT slice fits
 _PDV = struct.Struct(">IBB")  # length of the rest, context ID, flags
 _COMMAND, _LAST = 1, 2
 _MAX_COMMAND_LENGTH = 16 * 1024
+_MAX_ATTRIBUTES_LENGTH = 16 * 1024 * 1024
 
 
 class Channel:
@@ -35,6 +36,10 @@ class Channel:
     def in_dataset(self) -> bool:
         """Whether some of the current message's dataset is still to be read."""
         return bool(self._fragment_left) or not self._last_fragment
+
+    def has_data(self, seconds: float) -> bool:
+        """Whether the next message begins within this time."""
+        return bool(self._pdu_left) or self.link.has_data(seconds)
 
     def read_command(self) -> Command | None:
         """Return the next command, or None if the peer asks to release the association."""
@@ -62,6 +67,15 @@ class Channel:
             self._fragment_left -= size
             filled += size
         return filled
+
+    def read_attributes(self) -> bytes:
+        """The whole dataset of a message that is no stored object, such as a match or a report."""
+        encoded, buffer = bytearray(), memoryview(bytearray(_MAX_COMMAND_LENGTH))
+        while self.in_dataset:
+            encoded += buffer[: self.read_dataset_into(buffer)]
+            if len(encoded) > _MAX_ATTRIBUTES_LENGTH:
+                raise ProtocolError(f"found a message of more than {_MAX_ATTRIBUTES_LENGTH} bytes")
+        return bytes(encoded)
 
     def write_message(self, context_id: int, command: Command, dataset: Iterable[bytes] = ()) -> None:
         """Send a command and its dataset, whose pieces must each have an even length."""

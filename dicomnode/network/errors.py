@@ -15,6 +15,18 @@ class TlsError(NetworkError):
     """The two ends disagree on whether to use TLS, or on a certificate."""
 
 
+class Silence(NetworkError):
+    """The peer let a deadline pass."""
+
+
+class Unreachable(NetworkError):
+    """No association could be opened, so the failure says nothing of what was to be asked."""
+
+
+class Declined(NetworkError):
+    """The peer does not offer a service, or answered a request with a failure."""
+
+
 class ObjectTooLarge(NetworkError):
     """An incoming object passed the size limit. The association can go on."""
 

@@ -27,7 +27,10 @@ class IncomingObject:
     The UIDs are the peer's own text, of 64 characters at most: never build a path from them.
     """
 
-    def __init__(self, meta: FileMeta, channel: Channel, buffer: memoryview, max_size: int) -> None:
+    def __init__(
+        self, meta: FileMeta, channel: Channel, buffer: memoryview, max_size: int, move_originator: str = ""
+    ) -> None:
+        self.move_originator = move_originator
         self.sop_class_uid = meta.sop_class_uid
         self.sop_instance_uid = meta.sop_instance_uid
         self.transfer_syntax_uid = meta.transfer_syntax_uid

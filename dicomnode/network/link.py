@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
-from dicomnode.network.errors import NetworkError, TlsError
+from dicomnode.network.errors import NetworkError, Silence, TlsError
 
 T = TypeVar("T")
 
@@ -85,6 +85,15 @@ class Link:
     def await_data(self) -> None:
         if not self._unread:
             self._unread = self._buffer[: self._receive(self._buffer)]
+
+    def has_data(self, seconds: float) -> bool:
+        """Whether anything arrives within this time. Unlike a read, silence is no failure."""
+        self.allow(seconds, "a message")
+        try:
+            self.await_data()
+        except Silence:
+            return False
+        return True
 
     def read(self, size: int) -> bytes:
         if size <= len(self._unread):
@@ -180,7 +189,7 @@ class Link:
             raise NetworkError(self._interruption or STOPPING)
         left = self._since + self._seconds - time.monotonic()
         if left <= 0:
-            raise NetworkError(f"gave up after waiting {self._seconds:g} s for {self._awaited}")
+            raise Silence(f"gave up after waiting {self._seconds:g} s for {self._awaited}")
         return left
 
     def _explain(self, error: OSError) -> NetworkError:

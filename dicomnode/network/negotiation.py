@@ -8,7 +8,11 @@ from functools import lru_cache
 
 from pydicom import uid
 from pynetdicom.pdu import A_ASSOCIATE_AC, A_ASSOCIATE_RJ, A_ASSOCIATE_RQ
-from pynetdicom.pdu_primitives import A_ASSOCIATE, ImplementationVersionNameNotification
+from pynetdicom.pdu_primitives import (
+    A_ASSOCIATE,
+    ImplementationVersionNameNotification,
+    SCP_SCU_RoleSelectionNegotiation,
+)
 from pynetdicom.presentation import PresentationContext, build_context
 
 from dicomnode.network import pdu
@@ -20,20 +24,21 @@ from dicomnode.network.part10 import IMPLEMENTATION_NAME, IMPLEMENTATION_UID, is
 Context = tuple[str, str]  # a SOP class and a transfer syntax
 
 VERIFICATION = "1.2.840.10008.1.1"
+COMMITMENT = "1.2.840.10008.1.20.1"
 MAX_CONTEXTS = 128
 FIXED_FIELDS = struct.Struct(">H2x16s16s32x")  # protocol version, called and calling AE titles
 
 _APPLICATION_CONTEXT = uid.UID("1.2.840.10008.3.1.1.1")
 _ITEM = struct.Struct(">BxH")  # type, length of the rest
 _PROPOSED, _ANSWERED, _USER_INFORMATION, _MAX_LENGTH = 0x20, 0x21, 0x50, 0x51
-_ABSTRACT_SYNTAX, _TRANSFER_SYNTAX = 0x30, 0x40
+_ABSTRACT_SYNTAX, _TRANSFER_SYNTAX, _ROLE = 0x30, 0x40, 0x54
 _ACCEPTED, _CLASS_NOT_SUPPORTED, _SYNTAX_NOT_SUPPORTED = 0, 3, 4
 _UNCOMPRESSED = (
     uid.ExplicitVRLittleEndian,
     uid.ImplicitVRLittleEndian,
     uid.ExplicitVRBigEndian,
 )  # best first
-_LOSSLESS = {
+LOSSLESS = (
     *_UNCOMPRESSED,
     uid.DeflatedExplicitVRLittleEndian,
     uid.RLELossless,
@@ -43,7 +48,7 @@ _LOSSLESS = {
     uid.JPEG2000Lossless,
     uid.HTJ2KLossless,
     uid.HTJ2KLosslessRPCL,
-}
+)
 
 
 class Rejection(Enum):
@@ -67,6 +72,19 @@ class Rejected(Exception):
 
 
 @dataclass(frozen=True)
+class Rights:
+    """What a peer that has been let in may do, beside C-ECHO."""
+
+    store: bool
+    report: bool  # on storage commitment
+
+    def allow(self, sop_class: str) -> bool:
+        if sop_class == COMMITMENT:
+            return self.report
+        return sop_class == VERIFICATION or (self.store and is_storage(sop_class))
+
+
+@dataclass(frozen=True)
 class Agreement:
     contexts: Mapping[int, Context]  # the accepted ones, by ID
     peer_max_pdu: int
@@ -85,7 +103,7 @@ def choose_syntax(offered: Sequence[str]) -> str:
 
     Among uncompressed ones a change costs the sender nothing, and explicit VRs keep private tags readable.
     """
-    lossless = [syntax for syntax in offered if syntax in _LOSSLESS]
+    lossless = [syntax for syntax in offered if syntax in LOSSLESS]
     if lossless and lossless[0] in _UNCOMPRESSED:
         return next(syntax for syntax in _UNCOMPRESSED if syntax in lossless)
     return (lossless or [syntax for syntax in offered if syntax == uid.JPEG2000MCLossless] or offered)[0]
@@ -97,24 +115,34 @@ def read_titles(fixed_fields: bytes) -> tuple[str, str]:
     return decode_text(called.partition(b"\0")[0]), decode_text(calling.partition(b"\0")[0])
 
 
-def accept(fixed_fields: bytes, items: bytes, max_pdu: int) -> tuple[Agreement, bytes]:
+def accept(fixed_fields: bytes, items: bytes, max_pdu: int, rights: Rights) -> tuple[Agreement, bytes]:
     """Answer a request with an A-ASSOCIATE-AC PDU.
 
-    Role selection, asynchronous windows, user identity and extended negotiation go unanswered, which means
-    the default for each (PS3.7 section D.3.3).
+    Asynchronous windows, user identity, extended negotiation and any role but that of reporting on storage
+    commitment go unanswered, which means the default for each (PS3.7 section D.3.3).
     """
-    proposals, peer_max_pdu = _split(items, _PROPOSED)
+    proposals, peer_max_pdu, roles = _split(items, _PROPOSED)
     if len(proposals) > MAX_CONTEXTS:
         raise ProtocolError(f"found {len(proposals)} presentation contexts, and DICOM allows {MAX_CONTEXTS}")
-    contexts, answer = _answer(proposals, max_pdu)
+    contexts, answer = _answer(proposals, max_pdu, rights, rights.report and COMMITMENT in roles)
     body = b"\x00\x01" + fixed_fields[2:] + answer
     return Agreement(contexts, peer_max_pdu), pdu.HEADER.pack(pdu.Kind.ASSOCIATE_AC, len(body)) + body
 
 
-def request(link: Link, called: str, calling: str, wanted: Collection[Context], max_pdu: int) -> Agreement:
-    """Propose each class and syntax as a context of its own, so that the peer answers for each."""
+def request(
+    link: Link,
+    called: str,
+    calling: str,
+    wanted: Collection[Context],
+    max_pdu: int,
+    received: Collection[str] = (),
+) -> Agreement:
+    """Propose each class and syntax as a context of its own, so that the peer answers for each.
+
+    ``received`` are the classes that the peer is to send us, as it does for C-GET.
+    """
     proposed = {2 * index + 1: context for index, context in enumerate(wanted)}
-    primitive = _primitive(max_pdu)
+    primitive = _primitive(max_pdu, received)
     primitive.called_ae_title, primitive.calling_ae_title = called, calling
     primitive.presentation_context_definition_list = [_context(key, *one) for key, one in proposed.items()]
     link.write(A_ASSOCIATE_RQ(primitive).encode())
@@ -128,7 +156,7 @@ def request(link: Link, called: str, calling: str, wanted: Collection[Context], 
             f"it rejected the association from {calling} ({_rejection_reason(body)}); check both AE titles, "
             "and that it lists this node as a sender"
         )
-    answers, peer_max_pdu = _split(body[FIXED_FIELDS.size :], _ANSWERED)
+    answers, peer_max_pdu, _ = _split(body[FIXED_FIELDS.size :], _ANSWERED)
     accepted = {}
     for encoded in answers:
         key, result, _, syntaxes = _read_context(encoded)
@@ -138,16 +166,20 @@ def request(link: Link, called: str, calling: str, wanted: Collection[Context], 
 
 
 @lru_cache(maxsize=16)
-def _answer(proposals: tuple[bytes, ...], max_pdu: int) -> tuple[Mapping[int, Context], bytes]:
+def _answer(
+    proposals: tuple[bytes, ...], max_pdu: int, rights: Rights, grant_role: bool
+) -> tuple[Mapping[int, Context], bytes]:
     """A sender proposes the same every time, and some open an association for each image: hence the cache."""
-    primitive, accepted = _primitive(max_pdu), {}
+    primitive, accepted = _primitive(max_pdu, [COMMITMENT] if grant_role else []), {}
     for encoded in proposals:
         key, _, sop_class, offered = _read_context(encoded)
         if key % 2 == 0:
             raise ProtocolError(f"found presentation context ID {key}, expected an odd number")
+        if sop_class == COMMITMENT:  # a report is read, not kept
+            offered = [syntax for syntax in offered if syntax in _UNCOMPRESSED]
         syntax = choose_syntax(offered or [uid.ImplicitVRLittleEndian])
         context = _context(key, sop_class or VERIFICATION, syntax)
-        if sop_class != VERIFICATION and not is_storage(sop_class):
+        if not rights.allow(sop_class):
             context.result = _CLASS_NOT_SUPPORTED
         elif not offered:
             context.result = _SYNTAX_NOT_SUPPORTED
@@ -158,7 +190,8 @@ def _answer(proposals: tuple[bytes, ...], max_pdu: int) -> tuple[Mapping[int, Co
     return accepted, A_ASSOCIATE_AC(primitive).encode()[pdu.HEADER.size + FIXED_FIELDS.size :]
 
 
-def _primitive(max_pdu: int) -> A_ASSOCIATE:
+def _primitive(max_pdu: int, provided: Collection[str]) -> A_ASSOCIATE:
+    """``provided`` are the classes for which the caller is the SCP."""
     primitive = A_ASSOCIATE()
     primitive.application_context_name = _APPLICATION_CONTEXT
     primitive.maximum_length_received = max_pdu
@@ -166,6 +199,10 @@ def _primitive(max_pdu: int) -> A_ASSOCIATE:
     name = ImplementationVersionNameNotification()
     name.implementation_version_name = IMPLEMENTATION_NAME
     primitive.user_information.append(name)
+    for sop_class in provided:
+        role = SCP_SCU_RoleSelectionNegotiation()
+        role.sop_class_uid, role.scu_role, role.scp_role = uid.UID(sop_class), False, True
+        primitive.user_information.append(role)
     return primitive
 
 
@@ -184,20 +221,23 @@ def _items(encoded: bytes) -> Iterator[bytes]:
         yield encoded[start:offset]
 
 
-def _split(encoded: bytes, context_type: int) -> tuple[tuple[bytes, ...], int]:
-    """Return the encoded presentation contexts and the peer's maximum PDU length, and pass over the rest.
+def _split(encoded: bytes, context_type: int) -> tuple[tuple[bytes, ...], int, list[str]]:
+    """Return the encoded contexts, the peer's maximum PDU length, and the classes that it would provide.
 
     pynetdicom's decoder is not used: one unknown item or odd version name makes it fail the whole request,
     and it logs the peer's text as it comes.
     """
-    contexts, max_pdu = [], 0
+    contexts, max_pdu, roles = [], 0, []
     for item in _items(encoded):
         if item[0] == context_type:
             contexts.append(item)
         elif item[0] == _USER_INFORMATION:
-            lengths = (sub[_ITEM.size :] for sub in _items(item[_ITEM.size :]) if sub[0] == _MAX_LENGTH)
-            max_pdu = int.from_bytes(next(lengths, b""), "big")
-    return tuple(contexts), max_pdu
+            subs = list(_items(item[_ITEM.size :]))
+            max_pdu = int.from_bytes(
+                next((sub[_ITEM.size :] for sub in subs if sub[0] == _MAX_LENGTH), b""), "big"
+            )
+            roles = [decode_text(sub[_ITEM.size + 2 : -2]) for sub in subs if sub[0] == _ROLE and sub[-1]]
+    return tuple(contexts), max_pdu, roles
 
 
 def _read_context(item: bytes) -> tuple[int, int, str, list[str]]:

@@ -70,6 +70,15 @@ def identify(stream: BinaryIO) -> FileMeta:
     return FileMeta(sop_class, sop_instance, syntax)
 
 
+def series_of(start: bytes) -> tuple[str, str]:
+    """The study and the series that the start of a file names. Each is empty if it cannot be read."""
+    head = BytesIO(start)
+    head.seek(len(_PREAMBLE))
+    syntax = _read_uids(head, uid.ExplicitVRLittleEndian, last=0x0002FFFF).get("TransferSyntaxUID", "")
+    own = _read_uids(head, syntax, last=0x0020000E)
+    return own.get("StudyInstanceUID", ""), own.get("SeriesInstanceUID", "")
+
+
 def _read_uids(head: BinaryIO, syntax: str, last: int) -> dict[str, str]:
     """Read elements up to a tag, as far as they make sense: a private syntax may be encoded in any way."""
     found = {}

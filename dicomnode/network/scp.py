@@ -1,4 +1,4 @@
-"""The server for C-ECHO and C-STORE. Its own thread only accepts connections, so no peer can hold it up."""
+"""The server for C-ECHO, C-STORE and commitment reports. Its own thread only accepts connections."""
 
 import logging
 import select
@@ -10,6 +10,7 @@ from typing import Self
 
 from dicomnode.network import pdu
 from dicomnode.network.access import plain_address
+from dicomnode.network.commitment import Report
 from dicomnode.network.errors import NetworkError
 from dicomnode.network.incoming import Association, IncomingObject, Listener
 from dicomnode.network.link import Link
@@ -30,7 +31,13 @@ class Server:
 
     port: int  # known once started
 
-    def __init__(self, settings: Callable[[], ServerSettings], listener: Listener) -> None:
+    def __init__(
+        self,
+        settings: Callable[[], ServerSettings],
+        listener: Listener,
+        reported: Callable[[Report], None] = lambda _: None,
+    ) -> None:
+        self._reported = reported
         self._settings = settings
         self._listener = listener
         self._slots = Slots()
@@ -108,7 +115,9 @@ class Server:
     def _serve(self, link: Link, address: str) -> None:
         farewell = pdu.ABORT
         try:
-            farewell = Session(link, address, self._settings(), self._listener, self._slots).run()
+            farewell = Session(
+                link, address, self._settings(), self._listener, self._slots, self._reported
+            ).run()
         except Exception as error:  # noqa: BLE001
             # The boundary of the thread: whatever failed, the peer is told and its slot is freed.
             log_fault(f"serving {address}", error)

@@ -3,18 +3,18 @@
 import logging
 import traceback
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from dicomnode.network import commands, negotiation, pdu, slots, status
+from dicomnode.network import commands, commitment, negotiation, pdu, slots, status
 from dicomnode.network.access import check_access
 from dicomnode.network.channel import CHUNK_SIZE, Channel
 from dicomnode.network.errors import NetworkError, ObjectTooLarge, ProtocolError, TlsError
 from dicomnode.network.incoming import Association, IncomingObject, Listener
 from dicomnode.network.link import Link
-from dicomnode.network.negotiation import FIXED_FIELDS, Agreement, Rejected, Rejection
+from dicomnode.network.negotiation import FIXED_FIELDS, Agreement, Rejected, Rejection, Rights
 from dicomnode.network.part10 import FileMeta
-from dicomnode.settings.network import Limits, NodeTls, Sender
+from dicomnode.settings.network import Destination, Limits, NodeTls, Sender
 from dicomnode.text import printable
 
 log = logging.getLogger(__name__)
@@ -28,13 +28,20 @@ class ServerSettings:
     host: str
     port: int  # 0 for any free one
     senders: Sequence[Sender]
+    reporters: Sequence[Destination] = ()  # the destinations that are asked for storage commitment
     tls: NodeTls | None = None
     limits: Limits = field(default_factory=Limits)
 
 
 class Session:
     def __init__(
-        self, link: Link, address: str, settings: ServerSettings, listener: Listener, table: slots.Slots
+        self,
+        link: Link,
+        address: str,
+        settings: ServerSettings,
+        listener: Listener,
+        table: slots.Slots,
+        reported: Callable[[commitment.Report], None],
     ) -> None:
         self._link = link
         self._address = address
@@ -42,6 +49,7 @@ class Session:
         self._limits = settings.limits
         self._listener = listener
         self._slots = table
+        self._reported = reported
         self._calling_ae = ""
 
     def run(self) -> bytes:
@@ -64,7 +72,7 @@ class Session:
     def _report(self, reason: str) -> None:
         self._listener.refused(self._address, self._calling_ae, reason)
 
-    def _open(self) -> tuple[Association, Agreement, Channel]:
+    def _open(self) -> tuple[Association, Agreement, Channel, Rights]:
         link, settings, limits = self._link, self._settings, self._limits
         link.allow(limits.handshake_seconds, "the association request")
         if settings.tls:
@@ -77,18 +85,22 @@ class Session:
         fixed_fields = link.read(FIXED_FIELDS.size)
         called_ae, calling_ae = negotiation.read_titles(fixed_fields)
         self._calling_ae = printable(calling_ae)
-        check_access(settings.senders, settings.ae_title, called_ae, calling_ae, self._address)
+        rights = check_access(
+            settings.senders, settings.reporters, settings.ae_title, called_ae, calling_ae, self._address
+        )
 
         items = link.read(length - FIXED_FIELDS.size)
-        agreement, answer = negotiation.accept(fixed_fields, items, limits.max_pdu_size)
+        agreement, answer = negotiation.accept(fixed_fields, items, limits.max_pdu_size, rights)
         channel = Channel(link, limits.max_pdu_size, agreement.peer_max_pdu)
         if not self._slots.claim(link, limits.max_associations):
             reason = f"all {limits.max_associations} associations of `limits.max_associations` are in use"
             raise Rejected(Rejection.TOO_MANY, reason)
         link.write(answer)
-        return Association(uuid.uuid4().hex, calling_ae, called_ae, self._address), agreement, channel
+        return Association(uuid.uuid4().hex, calling_ae, called_ae, self._address), agreement, channel, rights
 
-    def _serve(self, association: Association, agreement: Agreement, channel: Channel) -> None:
+    def _serve(
+        self, association: Association, agreement: Agreement, channel: Channel, rights: Rights
+    ) -> None:
         buffer = memoryview(bytearray(CHUNK_SIZE))
         released = False
         try:
@@ -100,9 +112,13 @@ class Session:
                 sop_class, syntax = agreement.contexts[channel.context_id]
                 if command.field == commands.ECHO and not command.has_dataset:
                     response = command.response(status.SUCCESS)
-                elif command.field == commands.STORE and command.has_dataset:
+                elif command.field == commands.EVENT_REPORT and sop_class == negotiation.COMMITMENT:
+                    response = commitment.take_report(command, channel, syntax, self._reported)
+                elif command.field == commands.STORE and command.has_dataset and rights.store:
                     meta = FileMeta(command.sop_class_uid or sop_class, command.sop_instance_uid, syntax)
-                    incoming = IncomingObject(meta, channel, buffer, self._limits.max_object_size)
+                    incoming = IncomingObject(
+                        meta, channel, buffer, self._limits.max_object_size, command.move_originator
+                    )
                     response = command.response(*self._store(association, incoming))
                     incoming.discard()
                 else:

@@ -2,13 +2,14 @@
 
 from enum import StrEnum
 
-from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS
+from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, StatusDictType
 
 SUCCESS = 0x0000
 PROCESSING_FAILURE = 0x0110
 RESOURCE_LIMITATION = 0x0213
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
+PENDING = (0xFF00, 0xFF01)
 
 _GENERAL_WARNINGS = (0x0001, 0x0107, 0x0116)
 _FIRST_UNFINISHED = 0xFE00  # cancel and pending, which say nothing of the object
@@ -31,6 +32,6 @@ def classify(status: int) -> Result:
     return Result.TRY_AGAIN if passing or status & 0xFF00 == OUT_OF_RESOURCES else Result.REFUSED
 
 
-def describe(status: int) -> str:
-    category, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("unknown status", ""))
+def describe(status: int, service: StatusDictType = STORAGE_SERVICE_CLASS_STATUS) -> str:
+    category, meaning = service.get(status, ("unknown status", ""))
     return f"{status:04X} ({meaning or category})"

@@ -1,4 +1,4 @@
-"""Re-encoding an object for a destination that refuses its transfer syntax. No UID and no text changes."""
+"""Re-encoding an object in the transfer syntax that a destination wants. No UID and no text changes."""
 
 import os
 import socket
@@ -16,13 +16,14 @@ from pydicom.filewriter import write_dataset
 from pydicom.pixels.utils import get_expected_length
 
 from dicomnode.network.channel import CHUNK_SIZE
+from dicomnode.network.compression import compress
 from dicomnode.network.errors import NetworkError, Unsendable
 from dicomnode.network.link import Link, Stop
 
 MAX_DECODED_SIZE = 2 * 1024**3
 DECODE_SECONDS = 300.0
 
-_REQUEST = struct.Struct("<?H")  # implicit VR, length of the path
+_REQUEST = struct.Struct("<64pH")  # the transfer syntax, length of the path
 _REPLY = struct.Struct("<?Q")  # success, length of the dataset or of the reason
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
@@ -33,8 +34,9 @@ _WORD_SIZES = {
 }
 
 
-def transcode(path: Path, *, implicit: bool) -> bytes:
-    """Return the file's dataset, uncompressed, in Implicit or Explicit VR Little Endian."""
+def transcode(path: Path, target: str) -> bytes:
+    """Return the file's dataset in Implicit or Explicit VR Little Endian, or losslessly compressed."""
+    implicit = target == uid.ImplicitVRLittleEndian
     try:
         dataset = dcmread(path)
         syntax = dataset.file_meta.TransferSyntaxUID
@@ -43,6 +45,8 @@ def transcode(path: Path, *, implicit: bool) -> bytes:
             _relabel(dataset, implicit)
         if syntax.is_compressed and "PixelData" in dataset:
             _decompress(dataset, syntax)
+        if uid.UID(target).is_compressed:
+            compress(dataset, uid.UID(target))
         stream = DicomBytesIO()
         stream.is_implicit_VR, stream.is_little_endian = implicit, True
         write_dataset(stream, dataset)
@@ -98,20 +102,20 @@ class Decoder:
         self._stop = stop
         self._child: tuple[subprocess.Popen[bytes], Link] | None = None
 
-    def transcode(self, path: Path, *, implicit: bool) -> Iterator[bytes]:
+    def transcode(self, path: Path, target: str) -> Iterator[bytes]:
         for _ in range(2):  # the child may have been killed for a reason that is not this object's
             try:
-                return self._ask(bytes(path), implicit)
+                return self._ask(bytes(path), target)
             except NetworkError:
                 self.close()
                 if self._stop and self._stop.is_set():
                     raise
         raise Unsendable("the decoder crashed or hung on it")
 
-    def _ask(self, name: bytes, implicit: bool) -> Iterator[bytes]:
+    def _ask(self, name: bytes, target: str) -> Iterator[bytes]:
         link = self._start()
         link.allow(DECODE_SECONDS, "the decoder", sustained=True)
-        link.write(_REQUEST.pack(implicit, len(name)) + name)
+        link.write(_REQUEST.pack(target.encode(), len(name)) + name)
         success, length = _REPLY.unpack(link.read(_REPLY.size))
         if not success:
             raise Unsendable(link.read(length).decode())
@@ -138,9 +142,9 @@ class Decoder:
 def _serve_parent() -> None:
     with socket.socket(fileno=0) as parent, parent.makefile("rb") as requests:
         while header := requests.read(_REQUEST.size):
-            implicit, length = _REQUEST.unpack(header)
+            target, length = _REQUEST.unpack(header)
             try:
-                success, reply = True, transcode(Path(os.fsdecode(requests.read(length))), implicit=implicit)
+                success, reply = True, transcode(Path(os.fsdecode(requests.read(length))), target.decode())
             except Unsendable as error:
                 success, reply = False, str(error).encode()
             parent.sendall(_REPLY.pack(success, len(reply)))

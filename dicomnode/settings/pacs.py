@@ -58,6 +58,8 @@ class WebPeer(Section):
     def _one_login(self) -> Self:
         if (self.user is None) != (self.password is None) or (self.user and self.token):
             raise ValueError("found half a login, or two; expected `user` with `password`, or `token`")
+        if self.tls and self.tls.server_name:
+            raise ValueError("found `tls.server_name`; expected the name in the certificate in `url` instead")
         return self
 
 

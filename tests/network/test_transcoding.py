@@ -61,7 +61,7 @@ def test_explicit_only_destination_gets_implicit_and_lossy_colour_objects(ct):
 @pytest.mark.parametrize("name", ["chrH31.dcm", "chrH32.dcm", "chrI2.dcm", "chrX2.dcm", "chrGerm.dcm"])
 def test_names_keep_their_bytes(name):
     [path] = get_charset_files(name)
-    assert pydicom.dcmread(path).get_item("PatientName").value in transcode(path, implicit=True)
+    assert pydicom.dcmread(path).get_item("PatientName").value in transcode(path, IMPLICIT)
 
 
 def test_text_that_breaks_its_character_set_keeps_its_bytes(tmp_path, recwarn):
@@ -72,7 +72,7 @@ def test_text_that_breaks_its_character_set_keeps_its_bytes(tmp_path, recwarn):
     dataset.OtherPatientIDsSequence = [nested]
     dataset.save_as(path)
     path.write_bytes(path.read_bytes().replace(b"M?ller", b"M\xfcller"))
-    assert transcode(path, implicit=True).count(b"M\xfcller") == 2
+    assert transcode(path, IMPLICIT).count(b"M\xfcller") == 2
     assert not recwarn
 
 

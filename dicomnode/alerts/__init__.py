@@ -1,0 +1,1 @@
+"""Telling a webhook of failures."""

@@ -1,0 +1,1 @@
+"""Taking earlier studies from an archive into the rules."""
