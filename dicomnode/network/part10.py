@@ -70,9 +70,9 @@ def identify(stream: BinaryIO) -> FileMeta:
     return FileMeta(sop_class, sop_instance, syntax)
 
 
-def series_of(start: bytes) -> tuple[str, str]:
+def series_of(start: memoryview) -> tuple[str, str]:
     """The study and the series that the start of a file names. Each is empty if it cannot be read."""
-    head = BytesIO(start)
+    head = BytesIO(start[: 4 * _HEAD_SIZE])
     head.seek(len(_PREAMBLE))
     syntax = _read_uids(head, uid.ExplicitVRLittleEndian, last=0x0002FFFF).get("TransferSyntaxUID", "")
     own = _read_uids(head, syntax, last=0x0020000E)

@@ -30,6 +30,7 @@ class Arrival:
     reason: str | None = None
     sender: str = ""
     address: str = ""
+    fetched: bool = False  # the node asked for it
     sop_class: str = ""
     sop_uid: str = ""
     series_uid: str = ""
@@ -50,7 +51,7 @@ def read_arrival(path: Path) -> Arrival:
     """Never raises: an object that cannot be understood is still recorded, as damaged."""
     arrival = Arrival(path, Dataset())
     try:
-        arrival.sender, arrival.address = inbox.origin(path)
+        arrival.sender, arrival.address, arrival.fetched = inbox.origin(path)
         _read_header(arrival)
         _judge(arrival)
     except NotConvertible as error:

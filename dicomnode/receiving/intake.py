@@ -20,7 +20,7 @@ from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import ImageState, images, series, tasks
-from dicomnode.sending.outbox import forward
+from dicomnode.sending.forwarding import forward
 from dicomnode.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -67,9 +67,11 @@ class Intake:
                 case None:  # the end of a scan
                     self._completion.resume(tx, settings.node)
                     self.scanning = False
-                case Refused(address, sender, reason):
+                case Refused(address, sender, reason, disk):
                     log.warning("refused %s at %s: %s", sender or "a connection", address, reason)
-                    tx.audit(Event.REFUSED, peer=sender or None, address=address, reason=reason)
+                    tx.audit(
+                        Event.REFUSED, peer=sender or None, address=address, reason=reason, disk=disk or None
+                    )
         batch.finish()
 
 
@@ -100,6 +102,7 @@ class _Batch:
             peer=arrival.sender,
             address=arrival.address,
             sop_class=arrival.sop_class,
+            fetched=arrival.fetched or None,
             resend=placement.earlier is not None or None,
             reason=arrival.reason,
         )
@@ -110,7 +113,7 @@ class _Batch:
         elif state in (ImageState.SKIPPED, ImageState.FOREIGN):
             self._planner.skipped(row, arrival, str(arrival.reason))
 
-        forwarded = not arrival.is_own and forward(self._tx, self._settings, row, arrival)
+        forwarded = forward(self._tx, self._settings, self._folder, row, arrival)
         kept = forwarded or state not in (ImageState.FOREIGN, ImageState.DUPLICATE)
         fields = ("sop_uid", "reason", "kernel", "size", "instance_number", "position")
         values = {"series_id": row.id, "name": name, "kept": kept, "state": state, "digest": placement.digest}

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 from dicomnode.jobs.lifecycle import next_run, series_row
 from dicomnode.receiving.arrival import Arrival
 from dicomnode.receiving.digests import Digests, same_bytes
+from dicomnode.records import describing
 from dicomnode.records.clock import timestamp
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.folder import DataFolder
@@ -105,6 +106,7 @@ class Placer:
             "subject_id": subject,
             "sender": arrival.sender,
             "run": next_run(self._tx, arrival.series_uid),
+            **describing.series_columns(arrival.header, arrival.sender),
         }
         row = self._tx.execute(series.insert().values(values).returning(series)).one()
         self._versions[arrival.series_uid, subject].append(row)
@@ -127,6 +129,7 @@ class Placer:
             if number is None:
                 fields = ("study_uid", "identity", "patient_id", "patient_name", "accession")
                 values = seen | {field: getattr(arrival, field) for field in fields}
+                values |= describing.subject_columns(arrival.header)
                 number = self._tx.execute(
                     subjects.insert().values(values).returning(subjects.c.id)
                 ).scalar_one()

@@ -3,13 +3,18 @@
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dicomnode.network import status
 from dicomnode.network.scp import Association, IncomingObject, Server, ServerSettings
 from dicomnode.receiving import inbox
 from dicomnode.records.folder import DataFolder
 from dicomnode.service.child import Link
+from dicomnode.settings.network import Destination
 from engine.errors import DicomnodeError
+
+if TYPE_CHECKING:
+    from dicomnode.settings import Settings
 
 _REFUSALS_A_MINUTE = 30  # audited for each address, so that a stranger cannot fill the disk with rows
 
@@ -21,6 +26,24 @@ class Orders:
     folder: DataFolder
     server: ServerSettings
     needed_space: int  # bytes that must be free to take another object
+    own_titles: frozenset[str] = frozenset()  # under which the node asks for a C-MOVE
+
+
+def orders_for(settings: "Settings", folder: DataFolder, needed_space: int) -> Orders:
+    node = settings.node
+    peers = [one for one in settings.destinations.values() if isinstance(one, Destination)]
+    server = ServerSettings(
+        ae_title=node.ae_title,
+        host=node.host,
+        port=node.port,
+        senders=settings.senders,
+        reporters=[one for one in peers if one.commitment],
+        tls=node.tls,
+        limits=node.limits,
+    )
+    return Orders(
+        folder, server, needed_space, frozenset(one.calling_ae_title or node.ae_title for one in peers)
+    )
 
 
 @dataclass(frozen=True)
@@ -50,6 +73,7 @@ class Refused:
     address: str
     sender: str
     reason: str
+    disk: bool = False  # the fault is the node's own
 
 
 class _Listener:
@@ -67,9 +91,9 @@ class _Listener:
         try:
             free, needed = folder.free_bytes(), self.orders.needed_space
             if free >= needed:
-                name = inbox.store(
-                    folder.inbox, incoming.chunks(), association.calling_ae, association.address
-                )
+                fetched = incoming.move_originator in self.orders.own_titles
+                origin = (association.calling_ae, association.address)
+                name = inbox.store(folder.inbox, incoming.chunks(), *origin, fetched=fetched)
                 if first_failure:
                     self._short.discard(association.id)
                 self._link.send(Arrived(name, association.id))
@@ -78,19 +102,19 @@ class _Listener:
         except OSError as error:
             reason = f"the object could not be written: {error.strerror}"
         if first_failure:
-            self.refused(association.address, association.calling_ae, f"{reason} (status A700)")
+            self.refused(association.address, association.calling_ae, f"{reason} (status A700)", disk=True)
         return status.OUT_OF_RESOURCES
 
     def ended(self, association: Association, released: bool) -> None:
         self._link.send(Ended(association.id, released and association.id not in self._short))
         self._short.discard(association.id)
 
-    def refused(self, address: str, calling_ae: str, reason: str) -> None:
+    def refused(self, address: str, calling_ae: str, reason: str, *, disk: bool = False) -> None:
         if self._minute != (minute := int(time.monotonic() // 60)):
             self._minute, self._refusals = minute, Counter()
         self._refusals[address] += 1
         if self._refusals[address] <= _REFUSALS_A_MINUTE:
-            self._link.send(Refused(address, calling_ae, reason))
+            self._link.send(Refused(address, calling_ae, reason, disk))
 
 
 def run(link: Link) -> None:
@@ -100,7 +124,7 @@ def run(link: Link) -> None:
         return
     listener = _Listener(link, orders)
     inbox.clear_partial(orders.folder.inbox)
-    server = Server(lambda: listener.orders.server, listener)
+    server = Server(lambda: listener.orders.server, listener, link.send)
     try:
         server.start()
     except DicomnodeError as error:
