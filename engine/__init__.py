@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from engine.api import convert_array, convert_datasets
+    from engine.api import conversion_grade, convert_array, convert_datasets
 
-__all__ = ["convert_array", "convert_datasets"]
+__all__ = ["conversion_grade", "convert_array", "convert_datasets"]
 
 
 def __getattr__(name: str) -> object:

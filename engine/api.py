@@ -1,6 +1,7 @@
 """Kernel conversion from Python, over arrays and over pydicom datasets."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -11,8 +12,10 @@ from pydicom.dataset import Dataset
 
 from engine.errors import DicomnodeError, NotConvertible
 from engine.inference import Engine
+from engine.kernels.catalogue import site_catalogue
+from engine.kernels.conversion import Conversion
+from engine.kernels.curves import Grade
 from engine.kernels.names import Kernel
-from engine.kernels.targets import choose_conversion, named_kernel
 from engine.models.info import ModelInfo, read_model_info
 from engine.pipeline import Plan, convert_images
 from engine.reading import check_convertible, series_key, skipped_frames
@@ -32,6 +35,7 @@ def convert_array(
     padding: ArrayLike | None = None,
     body_part: str | None = None,
     model: Path | str | None = None,
+    kernels: Mapping[str, object] | None = None,
     device: str = "auto",
 ) -> NDArray[np.float32]:
     """Convert axial slices in Hounsfield units, (rows, columns) or (slices, rows, columns).
@@ -53,9 +57,10 @@ def convert_array(
     if marked.shape not in ((), values.shape, values.shape[-2:]):
         raise DicomnodeError(f"padding has shape {marked.shape}; expected that of the image, {values.shape}")
 
-    request = Request.parse(read_model_info(model), to, beta, source, body_part)
-    kernel = named_kernel(request.model, source)
-    conversion = choose_conversion(request.model, kernel, request.target, request.body_part)
+    request = Request.parse(read_model_info(model), to, beta, source, body_part, site_catalogue(kernels))
+    conversion = _conversion(request, source)
+    if conversion.grade == "estimated":  # an array has no header to say so
+        warnings.warn(f"the conversion from {source} is estimated: {conversion.caution}", stacklevel=2)
     engine = _engine(request.model, device)
     slices = values.reshape(-1, *values.shape[-2:])  # (N, H, W)
     masks = np.broadcast_to(marked, slices.shape)
@@ -78,6 +83,7 @@ def convert_datasets(
     source: str | None = None,
     body_part: str | None = None,
     model: Path | str | None = None,
+    kernels: Mapping[str, object] | None = None,
     device: str = "auto",
     on_skip: OnSkip | None = None,
 ) -> Iterator[Dataset]:
@@ -86,7 +92,7 @@ def convert_datasets(
     The datasets may be of several series, and are left as they are. One that cannot be converted raises
     ``NotConvertible``, unless ``on_skip`` takes it with the reason. Damaged pixels raise ``UnreadableImage``.
     """
-    request = Request.parse(read_model_info(model), to, beta, source, body_part)
+    request = Request.parse(read_model_info(model), to, beta, source, body_part, site_catalogue(kernels))
     engine = _engine(request.model, device)
     planned = _planned([datasets] if isinstance(datasets, Dataset) else datasets, request, on_skip)
     return (
@@ -94,6 +100,24 @@ def convert_datasets(
         for plan, run in groupby(planned, lambda pair: pair[0])
         for image in convert_images(engine, (dataset for _, dataset in run), plan)
     )
+
+
+def conversion_grade(
+    *,
+    source: str,
+    to: str | None = None,
+    beta: float | None = None,
+    body_part: str | None = None,
+    model: Path | str | None = None,
+    kernels: Mapping[str, object] | None = None,
+) -> Grade:
+    """How far to trust what ``convert_array`` makes of these arguments: measured, published or estimated."""
+    request = Request.parse(read_model_info(model), to, beta, source, body_part, site_catalogue(kernels))
+    return _conversion(request, source).grade
+
+
+def _conversion(request: Request, source: str) -> Conversion:
+    return request.repertoire.choose(request.repertoire.named(source), request.target, request.body_part)
 
 
 def _planned(

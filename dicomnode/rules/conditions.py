@@ -15,8 +15,7 @@ from dicomnode.settings.base import AETitle, Mistake, OneOrMany, Section, closes
 from engine.errors import DicomnodeError
 from engine.kernels.body_parts import BodyPart, parse_body_part
 from engine.kernels.names import parse_kernel, parse_maker
-from engine.kernels.targets import kernel_kind
-from engine.models.info import ModelInfo
+from engine.kernels.repertoire import Repertoire
 
 T = TypeVar("T")
 
@@ -173,13 +172,13 @@ class Conditions(Section):
                 return False
         return True
 
-    def check(self, facts: Facts, model: ModelInfo) -> Iterator[Check]:
+    def check(self, facts: Facts, known: Repertoire) -> Iterator[Check]:
         if self.body_part:
             parts = " and ".join(facts.body.parts)
             found = f"{parts} (from {facts.body.decided_by})" if parts else "unknown"
             yield _check("body_part", self.body_part, found, facts.body.parts.__contains__)
         if self.kernel:
-            yield self._check_kernel(facts, model)
+            yield self._check_kernel(facts, known)
         if self.maker:
             yield _check("maker", self.maker, facts.maker, facts.maker.__eq__)
         if self.calling_ae:
@@ -194,16 +193,18 @@ class Conditions(Section):
         for keyword, tests in self.attributes.items():
             yield _check_values(keyword, tests, facts.values(keyword))
 
-    def _check_kernel(self, facts: Facts, model: ModelInfo) -> Check:
+    def _check_kernel(self, facts: Facts, known: Repertoire) -> Check:
         kernel = facts.kernel
         if kernel is None:
             return _check("kernel", self.kernel, "not named in the image", lambda _: False)
-        kind = kernel_kind(model, kernel)
+        kind, names = known.kind(kernel), (kernel, known.resolve(kernel))
         return _check(
             "kernel",
             self.kernel,
             f"{kernel} ({kind or 'neither soft nor sharp'})",
-            lambda name: name == kind if name in KINDS else parse_kernel(name, kernel.maker) == kernel,
+            lambda name: (
+                name == kind if name in KINDS else any(parse_kernel(name, own.maker) == own for own in names)
+            ),
         )
 
 

@@ -1,6 +1,6 @@
 """Tries the rules on an image. The running node and ``rules explain`` both decide here."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from pydicom.dataset import Dataset
@@ -13,7 +13,7 @@ from engine.errors import NotConvertible
 from engine.kernels.body_parts import BodyPart, BodyPartFinding, find_body_part
 from engine.kernels.conversion import Conversion
 from engine.kernels.names import Kernel, kernel_of, parse_maker
-from engine.kernels.targets import Target, check_stand_in, choose_conversion, model_kernels, named_kernel
+from engine.kernels.targets import Target
 from engine.models.info import ModelInfo
 from engine.reading import convertible_frames
 from engine.reading.attributes import text
@@ -42,6 +42,7 @@ class Outcome:
     target: Target
     conversion: Conversion | None = None
     reason: str | None = None
+    held: str | None = None  # why the conversion may not be sent, and the way out
 
     def as_json(self) -> dict[str, object]:
         if self.conversion is None:
@@ -50,6 +51,8 @@ class Outcome:
             "target": str(self.target),
             "kernel": self.conversion.target_kernel,
             "beta": self.conversion.beta,
+            "grade": self.conversion.grade,
+            "held": self.held,
         }
 
 
@@ -66,7 +69,14 @@ class Decision:
     model: ModelInfo | None = None
     send_to: tuple[str, ...] = ()
     outcomes: tuple[Outcome, ...] = ()
-    trials: tuple[Trial, ...] = ()  # up to the rule that matched; these quote the image's attributes
+    skip_existing: bool = True
+    tried: tuple[Rule, ...] = field(default=(), repr=False)  # up to the rule that matched
+    facts: Facts | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        """Each condition of the rules that were tried. These quote the image's attributes."""
+        return tuple(_try(rule, self.facts) for rule in self.tried if self.facts)
 
     @property
     def conversions(self) -> tuple[Outcome, ...]:
@@ -89,7 +99,9 @@ class Decision:
         }
 
 
-def decide(settings: "Settings", header: Dataset, calling_ae: str | None) -> Decision:
+def decide(
+    settings: "Settings", header: Dataset, calling_ae: str | None, *, any_age: bool = False
+) -> Decision:
     """Take the first rule that matches. A skip is a decision with a reason; only damage raises."""
     try:
         frame = next(iter(convertible_frames(header).values()))
@@ -103,25 +115,32 @@ def decide(settings: "Settings", header: Dataset, calling_ae: str | None) -> Dec
     body = find_body_part(frame, settings.body_part_words)
     facts = Facts(frame, calling_ae and calling_ae.strip(), kernel, maker, body)
 
-    seen = Decision(kernel=kernel, body_part=body.primary, body_part_evidence=body.decided_by)
-    for rule in settings.rules:
-        trial = _try(rule, facts)
-        seen = replace(seen, trials=(*seen.trials, trial))
-        if trial.matched:
+    seen = Decision(kernel=kernel, body_part=body.primary, body_part_evidence=body.decided_by, facts=facts)
+    for count, rule in enumerate(settings.rules, 1):
+        if rule.matches(facts):
+            seen = replace(seen, tried=settings.rules[:count])
+            if not any_age and (why := rule.too_old(frame)):
+                return replace(seen, rule=rule.name, reason=why)
             return _apply(rule, facts, seen, no_kernel)
     described = f"kernel {kernel}, body part {' and '.join(body.parts) or 'unknown'}" if kernel else no_kernel
-    return replace(seen, reason=f"no rule matches: {described}")
+    return replace(seen, tried=settings.rules, reason=f"no rule matches: {described}")
 
 
 def _try(rule: Rule, facts: Facts) -> Trial:
-    exceptions = (tuple(conditions.check(facts, rule.model)) for conditions in rule.unless)
+    exceptions = (tuple(conditions.check(facts, rule.repertoire)) for conditions in rule.unless)
     held = next((checks for checks in exceptions if all(check.holds for check in checks)), ())
-    return Trial(rule.name, tuple(rule.when.check(facts, rule.model)), held)
+    return Trial(rule.name, tuple(rule.when.check(facts, rule.repertoire)), held)
 
 
 def _apply(rule: Rule, facts: Facts, seen: Decision, no_kernel: str) -> Decision:
     decision = replace(
-        seen, rule=rule.name, priority=rule.priority, hours=rule.hours, model=rule.model, send_to=rule.send_to
+        seen,
+        rule=rule.name,
+        priority=rule.priority,
+        hours=rule.hours,
+        model=rule.model,
+        send_to=rule.send_to,
+        skip_existing=rule.skip_existing,
     )
     try:
         source = _source(rule, facts, no_kernel)
@@ -133,13 +152,15 @@ def _apply(rule: Rule, facts: Facts, seen: Decision, no_kernel: str) -> Decision
     outcomes: list[Outcome] = []
     for target in rule.convert_to:
         try:
-            conversion = choose_conversion(rule.model, source, target, part)
+            conversion = rule.repertoire.choose(source, target, part)
         except NotConvertible as error:
             outcomes.append(Outcome(target, reason=str(error)))
             continue
         same = next((earlier for earlier in outcomes if earlier.conversion == conversion), None)
         outcomes.append(
-            Outcome(target, reason=f"the same as {same.target}") if same else Outcome(target, conversion)
+            Outcome(target, reason=f"the same as {same.target}")
+            if same
+            else Outcome(target, conversion, held=_held(rule, conversion))
         )
     decision = replace(
         decision, body_part=part, kernel=source, stands_in=source != facts.kernel, outcomes=tuple(outcomes)
@@ -149,13 +170,24 @@ def _apply(rule: Rule, facts: Facts, seen: Decision, no_kernel: str) -> Decision
     return replace(decision, reason="; ".join(dict.fromkeys(str(outcome.reason) for outcome in outcomes)))
 
 
+def _held(rule: Rule, conversion: Conversion) -> str | None:
+    if conversion.grade != "estimated" or rule.allow_estimated or not rule.send_to:
+        return None
+    target = conversion.target_kernel or f"beta {conversion.beta:g}"
+    return (
+        f"the conversion from {conversion.source_kernel} to {target} is estimated: {conversion.caution}; "
+        "run `dicomnode calibrate` on an exam reconstructed with both kernels and use its model, "
+        f"or add `allow_estimated: true` to rule {rule.name}"
+    )
+
+
 def _source(rule: Rule, facts: Facts, no_kernel: str) -> Kernel:
-    """A stand-in never overrides a kernel that the model knows, nor takes a sharp image for a soft one."""
-    own = facts.kernel
-    if rule.stand_in is None or own in model_kernels(rule.model):
+    """A stand-in never overrides a kernel that the model trained on, nor takes a sharp one for a soft."""
+    own, known = facts.kernel, rule.repertoire
+    if rule.stand_in is None or (own and known.resolve(own) in known.trained):
         if own is None:
             raise NotConvertible(no_kernel)
         return own
-    stand_in = named_kernel(rule.model, rule.stand_in, facts.maker)
-    check_stand_in(rule.model, own, stand_in, "add `kernel: {kind}` to the rule's `when`")
+    stand_in = known.named(rule.stand_in, facts.maker)
+    known.check_stand_in(own, stand_in, "add `kernel: {kind}` to the rule's `when`")
     return stand_in

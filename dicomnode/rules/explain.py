@@ -61,7 +61,7 @@ def _explain_file(
         decision = decide(settings, header, calling_ae)
     except (NotConvertible, UnreadableImage, OSError) as error:
         return (str(error),), Explanation(path, Decision(reason=str(error)))
-    fate = text(header, "ConvolutionKernel") if decision.trials else decision.reason
+    fate = text(header, "ConvolutionKernel") if decision.facts else decision.reason
     series = text(header, "SeriesInstanceUID"), text(header, "SeriesDescription")
     return (series_key(header), fate), Explanation(path, decision, *series)
 
@@ -77,7 +77,7 @@ def _lines(explanation: Explanation, settings: Settings) -> Iterator[str]:
         yield f'  series {explanation.series_uid or "with no UID"} "{explanation.description}"'
     for trial in decision.trials:
         yield from _trial_lines(trial)
-    if decision.rule is not None and (later := settings.rules[len(decision.trials) :]):
+    if decision.rule is not None and (later := settings.rules[len(decision.tried) :]):
         yield f"  not tried, since the first match wins: {', '.join(rule.name for rule in later)}"
     if decision.conversions:
         yield from _plan_lines(decision, settings)
@@ -104,7 +104,13 @@ def _plan_lines(decision: Decision, settings: Settings) -> Iterator[str]:
             yield f"  => skip {outcome.target}: {outcome.reason}"
         else:
             yield f"  => convert {source} to {_result(outcome)}"
-    for name in decision.send_to:
+            caution = None if outcome.held else outcome.conversion.caution
+            yield f"     grade: {outcome.conversion.grade}" + (f" ({caution})" if caution else "")
+            if outcome.held:
+                yield f"     held, not sent: {outcome.held}"
+    if not decision.send_to:
+        yield "  => send nowhere, since the rule is a trial"
+    for name in decision.send_to if any(not outcome.held for outcome in decision.conversions) else ():
         yield f"  => send to {name} ({settings.destinations[name]})"
     assert decision.model is not None
     hours = f"only at {decision.hours}" if decision.hours else "at any hour"

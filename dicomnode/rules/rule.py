@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
 from pydicom.dataset import Dataset
 
 from dicomnode.rules.age import in_words, study_moment
@@ -13,8 +13,9 @@ from dicomnode.rules.facts import Facts
 from dicomnode.rules.hours import Hours
 from dicomnode.settings.base import Duration, Mistake, OneOrMany, Section, beside_the_file, one_of
 from engine.errors import DicomnodeError, ModelFileError
-from engine.kernels.names import Kernel, parse_kernel
-from engine.kernels.targets import Target, model_kernels, named_kernel, parse_target
+from engine.kernels.catalogue import shipped_catalogue
+from engine.kernels.repertoire import Repertoire
+from engine.kernels.targets import Target, parse_target
 from engine.models.info import ModelInfo, read_model_info
 
 
@@ -71,18 +72,24 @@ class Rule(Section):
     hours: Annotated[Hours | None, PlainValidator(_hours)] = None
     model: Annotated[ModelInfo, PlainValidator(_model), Field(default=None, validate_default=True)]
     stand_in: Annotated[str, AfterValidator(kernel_name)] | None = Field(default=None, alias="from")
+    _repertoire: Repertoire = PrivateAttr()
+
+    @property
+    def repertoire(self) -> Repertoire:
+        """What the rule's model converts, with the site's kernels."""
+        return self._repertoire
 
     @model_validator(mode="after")
-    def _kernels_are_the_models(self) -> Self:
+    def _kernels_are_the_models(self, info: ValidationInfo) -> Self:
         """A kernel that the model lacks would otherwise show only as series skipped, days later."""
-        known = model_kernels(self.model)
-        names = [str(kernel) for kernel in known]
-        if self.stand_in is not None and named_kernel(self.model, self.stand_in) not in known:
-            raise Mistake(_not_the_models(self.stand_in, names, "a kernel that the model converts"), "from")
+        catalogue = (info.context or {}).get("catalogue") or shipped_catalogue()
+        self._repertoire = known = Repertoire(self.model, catalogue)
+        if self.stand_in is not None and not known.knows(known.named(self.stand_in)):
+            raise Mistake(_not_the_models(self.stand_in, known, "a kernel that the model converts"), "from")
         for index, target in enumerate(self.convert_to):
-            if target.kernel is not None and not _is_among(target.kernel, known):
+            if target.kernel is not None and not known.same_name(target.kernel):
                 what = "soft, sharp, a beta, or a kernel that the model converts to"
-                raise Mistake(_not_the_models(target.kernel, names, what), "convert_to", index)
+                raise Mistake(_not_the_models(target.kernel, known, what), "convert_to", index)
         return self
 
     def __str__(self) -> str:
@@ -100,8 +107,10 @@ class Rule(Section):
     def matches(self, facts: Facts) -> bool:
         """Stops at the first condition that settles it."""
 
+        known = self.repertoire
+
         def hold(conditions: Conditions) -> bool:
-            return all(check.holds for check in conditions.check(facts, self.model))
+            return all(check.holds for check in conditions.check(facts, known))
 
         return hold(self.when) and not any(map(hold, self.unless))
 
@@ -118,14 +127,11 @@ class Rule(Section):
 
     def unconvertible_kernels(self) -> list[str]:
         """The kernels that ``when`` names and that this rule can only skip."""
-        known = model_kernels(self.model)
         named = [] if self.stand_in else [name for name in self.when.kernel if name not in KINDS]
-        return [name for name in named if not _is_among(name, known)]
+        return [name for name in named if not self.repertoire.same_name(name)]
 
 
-def _is_among(written: str, kernels: list[Kernel]) -> bool:
-    return any(parse_kernel(written, kernel.maker) == kernel for kernel in kernels)
-
-
-def _not_the_models(written: str, names: list[str], what: str) -> str:
-    return one_of(written, names, what, also=[*KINDS, *(name.partition(":")[2] for name in names)])
+def _not_the_models(written: str, known: Repertoire, what: str) -> str:
+    spellings = [*(spelling for kernel in known.kernels for spelling in (str(kernel), kernel.name)), *KINDS]
+    listed = ["those that `dicomnode kernels` lists"] if known.model.header.catalogue else known.kernels
+    return one_of(written, map(str, listed), what, also=spellings)

@@ -14,12 +14,15 @@ from dicomnode.settings.base import Mistake, OneOrMany, one_of
 from dicomnode.settings.chosen_model import chosen_model
 from dicomnode.settings.console import Console
 from dicomnode.settings.document import Document
+from dicomnode.settings.kernels import SiteKernels
 from dicomnode.settings.network import Sender
 from dicomnode.settings.node import NodeSection
 from dicomnode.settings.pacs import AnyDestination, Fetch, Webhook
 from dicomnode.settings.selfcheck import SelfCheck
 from dicomnode.settings.validation import TopLevel, validate
 from engine.errors import ModelFileError
+from engine.kernels.catalogue import Catalogue, shipped_catalogue
+from engine.kernels.repertoire import Repertoire
 from engine.models.info import ModelInfo, read_model_info
 
 
@@ -46,6 +49,7 @@ class Settings(TopLevel):
     body_part_words: dict[BodyPartName, OneOrMany[Annotated[str, AfterValidator(_site_word)]]] = Field(
         default_factory=dict
     )
+    kernels: SiteKernels = Field(default_factory=dict)
     console: Console | None = None
     fetch: Fetch = Fetch()
     webhook: Webhook | None = None
@@ -57,6 +61,11 @@ class Settings(TopLevel):
     def model(self) -> ModelInfo:
         """The node's own model, which a rule uses unless it names another."""
         return self._model
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The kernels that have curves, with the site's."""
+        return shipped_catalogue().extended(self.kernels)
 
     @model_validator(mode="after")
     def _take_model(self, info: ValidationInfo) -> Self:
@@ -87,6 +96,10 @@ class Settings(TopLevel):
             notes.append("there are no `senders`, so nobody can send images")
         if not self.rules:
             notes.append("there are no `rules`, so nothing is converted")
+        for name, given in self.kernels.items():
+            known = [Repertoire(self.model, self.catalogue), *(rule.repertoire for rule in self.rules)]
+            if given.same_as and not any(each.knows(each.named(name)) for each in known):
+                notes.append(f"kernel {name} is the same as {given.same_as}, which no model here knows")
         for index, rule in enumerate(self.rules):
             notes += [f"rule {rule.name} {remark}" for remark in self._remarks(rule, self.rules[:index])]
         return notes

@@ -4,15 +4,15 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from engine.errors import DicomnodeError
-from engine.kernels.curves import GAIN_CAPS, Curve, Curves, Grade, Points, frequency_at, weakest
+from engine.kernels.curves import GAIN_CAPS, Curve, Curves, Grade, Points, frequency_at, sharpness, weakest
 from engine.kernels.names import Kernel, Kind, parse_kernel
-from engine.kernels.site import KernelName, SiteKernel, as_points
+from engine.kernels.site import KernelName, SiteKernel, as_points, repeated_name
 from engine.models.info import KernelPath
 
 CATALOGUE_FILE = Path(__file__).with_name("catalogue.toml")
@@ -53,6 +53,12 @@ class Catalogue:
         source = f"another form of {listed.kernel.name}: {listed.source}"
         return replace(listed, kernel=kernel, grade=grade, source=source, group=None)
 
+    def sharpness(self, kernel: Kernel) -> float:
+        """Of a kernel that has a curve."""
+        entry = self.entry(kernel)
+        assert entry is not None
+        return sharpness(entry.points)
+
     def grade(self, *kernels: Kernel) -> Grade:
         """Of a conversion: measured if measured pairs connect the kernels, and else at best published."""
         entries = [entry for kernel in kernels if (entry := self.entry(kernel))]
@@ -77,6 +83,7 @@ class Catalogue:
         return Catalogue(entries | added, aliases)
 
 
+@lru_cache(maxsize=1024)
 def stem(kernel: Kernel) -> Kernel:
     """The kernel without Siemens' mode letter, or GE's # or 2."""
     ending = {"siemens": r"(?<=\d\d)[a-z]$", "ge": r"(?<=[A-Z+])[#2]$"}.get(kernel.maker)
@@ -99,9 +106,8 @@ def shipped_catalogue() -> Catalogue:
         if "like" in row:
             model, stretch = entries[Kernel(*row["like"].split(":"))], row.get("stretch", 1)
             points = tuple((round(at * stretch, 3), value) for at, value in model.points)
-            source += f" The curve is that of {model.kernel}" + (
-                f", {stretch:g} times as wide." if stretch != 1 else "."
-            )
+            wider = f", {stretch:g} times as wide" if stretch != 1 else ""
+            source += f" The curve is that of {model.kernel}{wider}."
         else:
             mtf = document["fitted"].get(name) or row.get("mtf", ())
             points = as_points(mtf, row.get("mtf50"), row.get("mtf10"))
@@ -119,6 +125,8 @@ def site_catalogue(kernels: Mapping[str, object] | None) -> Catalogue:
         first = error.errors()[0]
         place = ".".join(map(str, ("kernels", *first["loc"])))
         raise DicomnodeError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
+    if name := repeated_name(kernels or {}):
+        raise DicomnodeError(f"kernels.{name}: expected each kernel once, and this one is there twice")
     return shipped_catalogue().extended(site)
 
 

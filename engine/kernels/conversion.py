@@ -23,6 +23,7 @@ class Conversion:
     beta: float
     grade: Grade = "measured"
     curves: Curves | None = None
+    number: int | None = None  # the last three digits of the SeriesNumber
 
     def __post_init__(self) -> None:
         if self.grade == "measured" and self.path.grade == "unpaired":  # as in plans stored with no grade

@@ -54,6 +54,7 @@ def frequency_at(points: Points, level: float) -> float:
     return float(np.interp(level, curve[[last + 1, last]], FREQUENCIES[[last + 1, last]]))
 
 
+@lru_cache(maxsize=512)
 def sharpness(points: Points) -> float:
     """The mean log response over the band that body images hold. It puts kernels in order."""
     frequencies, values = np.array([(0, 1), *points]).T
@@ -74,7 +75,7 @@ class Curves:
     cap: float
 
     def gain(self, alpha: float, beta: float) -> Curve:
-        """The gain at ``FREQUENCIES`` from one position to another. Its logarithm changes evenly with beta."""
+        """The gain at ``FREQUENCIES`` between two positions. Its logarithm changes evenly with beta."""
         gain = np.ones_like(FREQUENCIES)
         for (start, sharper), (end, softer) in pairwise(self.stops):
             at, to = np.clip((np.array([alpha, beta]) - start) / (end - start), 0, 1)

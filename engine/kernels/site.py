@@ -1,6 +1,6 @@
 """The names and curves that a site adds to the catalogue."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -19,6 +19,16 @@ def _full_name(written: str) -> str:
     if kernel.maker == UNKNOWN and ":" not in written:
         raise ValueError(expected)
     return str(kernel)
+
+
+def repeated_name(names: Iterable[str]) -> str | None:
+    """The first name that is another spelling of an earlier one."""
+    seen = set()
+    for name in names:
+        if (full := _full_name(name)) in seen:
+            return name
+        seen.add(full)
+    return None
 
 
 def _width(lp_cm: float) -> float:

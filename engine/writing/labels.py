@@ -8,6 +8,7 @@ from pydicom.charset import default_encoding, encode_string
 
 from engine.kernels.body_parts import BodyPart
 from engine.kernels.conversion import Conversion
+from engine.kernels.names import parse_kernel
 from engine.reading.judging import KERNEL_PREFIX, MARKER
 from engine.writing.elements import Encoded, new
 from engine.writing.kept import ALWAYS_PRESENT
@@ -87,9 +88,10 @@ def derivation(plan: Plan) -> str:
     conversion, path = plan.conversion, plan.conversion.path
     between = f"beta {conversion.beta:g} between {path.sharp} (0) and {path.soft} (1)"
     target = conversion.target_kernel or between
+    caution = f" ({conversion.caution})" if conversion.caution else ""
     return printable_ascii(
         f"Synthetic kernel conversion from {conversion.source_kernel} to {target}"
-        f"; model sha256:{plan.model_hash}; kernel curves: {path.grade}. "
+        f"; model sha256:{plan.model_hash}; kernel curves: {conversion.grade}{caution}. "
         "Research software, not a cleared medical device."
     )[:800]
 
@@ -102,6 +104,8 @@ def series_description(plan: Plan, original: str, codecs: tuple[str, ...], decla
         label = f"SYNTHETIC {target_name(conversion)}"
     else:
         label = f"SYNTHETIC beta {conversion.beta:g} {_bare(path.sharp)}/{_bare(path.soft)}"
+    if conversion.grade == "estimated":  # a reader sees this line, and seldom the derivation
+        label += " (estimated)"
     if not declared or codecs == (default_encoding,):
         original = printable_ascii(original)
     original = re.sub(r"[\x00-\x1f\x7f-\x9f\\\ufffd]", " ", original).strip()
@@ -133,4 +137,7 @@ def _window_names(plan: Plan) -> tuple[str, str]:
     )
     # In the neck a beta between the kernels is for cartilage, which a bone window hides.
     softer = plan.conversion.beta > (0 if part == BodyPart.NECK else 0.5)
+    target = plan.conversion.target_kernel
+    if target and target != path.middle and (kind := parse_kernel(target).kind):
+        softer = kind == "soft"  # the sharper of two soft kernels is still soft
     return (soft, sharp) if softer else (sharp, soft)

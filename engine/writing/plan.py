@@ -8,6 +8,7 @@ from pydicom.dataset import Dataset
 
 from engine.kernels.body_parts import BodyPart, find_body_part
 from engine.kernels.conversion import Conversion
+from engine.kernels.numbering import target_number
 from engine.models.info import ModelInfo
 from engine.reading.attributes import integer
 from engine.reading.identity import fingerprint, series_key
@@ -49,11 +50,13 @@ def plan_series(
     """
     key = series_key(header)
     ends = (conversion.path.sharp, conversion.path.soft, float(conversion.alpha), float(conversion.beta))
+    # The hash covers the curves of a model's own paths, and no others.
+    curves = () if conversion.path in model.paths else (conversion.path.middle, repr(conversion.curves))
     return Plan(
         conversion=conversion,
         model_hash=model.hash,
         source_key=key,
-        series_uid=derived_uid("series", key, ends, model.hash, run),
+        series_uid=derived_uid("series", key, ends, model.hash, run, *curves),
         series_number=_series_number(header, model, conversion, run),
         body_part=body_part or find_body_part(header).primary,
         run=run,
@@ -71,9 +74,9 @@ def _series_number(header: Dataset, model: ModelInfo, conversion: Conversion, ru
     """The source's number, then three digits for the target: series 2 gives 2000 sharp and 2100 soft."""
     source = integer(header, "SeriesNumber", 0) % 100_000 or 999
     paths = [path for path in model.paths if conversion.source_kernel in path.positions]
-    path_number = paths.index(conversion.path) % 5 if conversion.path in paths else 0
+    target = target_number(conversion, paths) if conversion.number is None else conversion.number
     # The modulus keeps the result within an integer string's 31 bits.
-    return run % 21 * 100_000_000 + source * 1000 + path_number * 200 + round(conversion.beta * 100)
+    return run % 21 * 100_000_000 + source * 1000 + target
 
 
 @cache

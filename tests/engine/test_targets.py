@@ -6,14 +6,15 @@ import pytest
 from engine.errors import DicomnodeError, NotConvertible
 from engine.kernels.body_parts import BodyPart
 from engine.kernels.names import parse_kernel
-from engine.kernels.targets import choose_conversion, kernel_kind, named_kernel, parse_target
+from engine.kernels.repertoire import Repertoire
+from engine.kernels.targets import parse_target
 from engine.kernels.usual import FAMILIES, usual_kernel
 from engine.models.info import SHIPPED_MODEL, KernelPath, ModelHeader, ModelInfo, read_model_info
 
 
 def choose(source, target, part=None, model=None):
     model = model or read_model_info()
-    return choose_conversion(model, parse_kernel(source), parse_target(target), part and BodyPart(part))
+    return Repertoire(model).choose(parse_kernel(source), parse_target(target), part and BodyPart(part))
 
 
 def site_model(**kernels):
@@ -39,6 +40,18 @@ def site_model(**kernels):
         ("FC17", "sharp", "chest", "canon:FC56"),
         ("FC13", "sharp", "chest", "canon:FC51"),
         ("FC56", "soft", "chest", "canon:FC17"),
+        ("STANDARD", "sharp", "spine", "ge:BONE"),
+        ("STANDARD", "ge:SHARP", "chest", "ge:SHARP"),
+        ("STANDARD", "siemens:B70f", "chest", "siemens:B70f"),
+        ("L", "YB", "chest", "philips:YB"),
+        ("B30s", "sharp", "neck", "siemens:B70s"),
+        ("B50f", "sharp", "chest", "siemens:B70f"),
+        ("B50f", "soft", "chest", "siemens:B40f"),
+        ("J30s", "sharp", "head", "siemens:J70h"),
+        ("Br44d", "sharp", None, "siemens:Bl57f"),
+        ("Hr40", "Hr49", "head", "siemens:Hr49"),
+        ("B40f", "B70", "chest", "siemens:B70f"),
+        ("B_SOFT_B", "sharp", "chest", "uih:B_SHARP_C"),
     ],
 )
 def test_targets_of_the_shipped_model(source, target, part, expected):
@@ -48,11 +61,14 @@ def test_targets_of_the_shipped_model(source, target, part, expected):
 @pytest.mark.parametrize(
     ("source", "target", "part", "reason"),
     [
-        ("STANDARD", "sharp", "spine", "means BONE.*ask for LUNG"),
-        ("STANDARD", "ge:SHARP", "chest", "to ge:SHARP; ask for LUNG"),
-        ("STANDARD", "siemens:B70f", "chest", "no conversion from ge:STANDARD to siemens:B70f"),
-        ("L", "YB", "chest", "ask for B"),
-        ("B30s", "sharp", "neck", "no conversion from siemens:B30s.*--from"),
+        ("STANDARD", "B77f", "chest", "no conversion from ge:STANDARD to ge:B77F; ask for LUNG"),
+        ("B33s", "sharp", "neck", "no conversion from siemens:B33s.*--from.*calibrate"),
+        ("T20s", "sharp", "neck", "no conversion from siemens:T20s"),
+        ("B40s", "B40f", "chest", "in another form"),
+        ("B80f", "sharp", "chest", "already is the target"),
+        ("B30f", "soft", "chest", "already is the target"),
+        ("Br40d", "soft", "chest", "already is the target"),
+        ("LUNG", "sharp", "spine", "already is the target"),
         ("LUNG", "sharp", "chest", "already is the target"),
         ("YB", "sharp", "chest", "already is the target"),
         ("LUNG", "LUNG", None, "already is the target"),
@@ -72,8 +88,8 @@ def test_a_beta_lies_on_the_usual_path_or_else_on_the_models():
 
 
 def test_a_copy_of_the_shipped_model_is_the_shipped_model(tmp_path):
-    with pytest.raises(NotConvertible, match="BONE"):
-        choose("STANDARD", "sharp", "spine", read_model_info(shutil.copy(SHIPPED_MODEL, tmp_path)))
+    copy = read_model_info(shutil.copy(SHIPPED_MODEL, tmp_path))
+    assert choose("STANDARD", "sharp", "spine", copy).target_kernel == "ge:BONE"
 
 
 def test_with_a_sites_model_soft_and_sharp_are_its_ends():
@@ -81,12 +97,12 @@ def test_with_a_sites_model_soft_and_sharp_are_its_ends():
     assert choose("STANDARD", "sharp", "chest", model).target_kernel == "ge:EDGE"
     assert choose("ge:own 1", "soft", "chest", model).target_kernel == "ge:STANDARD"
     assert choose("EDGE", "own 1", None, model).beta == 0.5
-    assert kernel_kind(site_model(soft="acme:X", sharp="acme:Y"), parse_kernel("acme:y")) == "sharp"
+    assert Repertoire(site_model(soft="acme:X", sharp="acme:Y")).kind(parse_kernel("acme:y")) == "sharp"
 
 
 def test_a_typed_source_kernel_may_be_another_makers():
-    assert str(named_kernel(read_model_info(), "ub", "Picker International")) == "philips:UB"
-    assert str(named_kernel(read_model_info(), "B31f", "SIEMENS")) == "siemens:B31f"
+    assert str(Repertoire(read_model_info()).named("ub", "Picker International")) == "philips:UB"
+    assert str(Repertoire(read_model_info()).named("B31f", "SIEMENS")) == "siemens:B31f"
 
 
 @pytest.mark.parametrize("value", ["Soft", "b70F", "toshiba:fc17", {"beta": 0.3}, {"Beta": "1"}, "beta: 0"])
@@ -104,7 +120,7 @@ def test_bad_targets(value):
 
 
 def test_the_table_is_sound_and_documented():
-    page = (Path(__file__).parents[2] / "docs/converting.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
     for row in FAMILIES:
         names = (row.soft, row.sharp_in_chest, row.sharp_elsewhere)
         assert [parse_kernel(name, row.maker).kind for name in names] == ["soft", "sharp", "sharp"]
