@@ -11,7 +11,7 @@ from engine.errors import DicomnodeError
 
 # Archives cut long answers short, often without saying so. A span of days with this many is asked in halves.
 _FULL_ANSWER = 50
-_STUDY_KEYS = dict.fromkeys(
+STUDY_KEYS = dict.fromkeys(
     (
         "StudyInstanceUID",
         "StudyDate",
@@ -23,8 +23,15 @@ _STUDY_KEYS = dict.fromkeys(
     ),
     "",
 )
-_SERIES_KEYS = dict.fromkeys(
-    ("SeriesInstanceUID", "Modality", "SeriesDescription", "NumberOfSeriesRelatedInstances"), ""
+SERIES_KEYS = dict.fromkeys(
+    (
+        "StudyInstanceUID",
+        "SeriesInstanceUID",
+        "Modality",
+        "SeriesDescription",
+        "NumberOfSeriesRelatedInstances",
+    ),
+    "",
 )
 
 
@@ -50,7 +57,7 @@ class Series:
 def choose(
     accession: str | None, study_uid: str | None, since: date | None, until: date | None
 ) -> Callable[[Finder], list[Study]]:
-    """The search for the one of these that is given. An empty key or a wildcard would match other patients."""
+    """The search for whichever is given. An empty key or a wildcard would match other patients."""
     if since is not None:
         return partial(by_date, first=since, last=until or date.today())
     if study_uid is not None:
@@ -85,7 +92,7 @@ def by_date(finder: Finder, first: date, last: date) -> list[Study]:
     def in_span(match: Match) -> bool:
         return start <= _day(match) <= end
 
-    keys = _STUDY_KEYS | {"StudyDate": f"{start}-{end}", "ModalitiesInStudy": "CT"}
+    keys = STUDY_KEYS | {"StudyDate": f"{start}-{end}", "ModalitiesInStudy": "CT"}
     matches = finder.find("STUDY", keys, in_span, _FULL_ANSWER if first < last else None)
     if len(matches) == _FULL_ANSWER and first < last:
         middle = first + (last - first) // 2
@@ -95,7 +102,7 @@ def by_date(finder: Finder, first: date, last: date) -> list[Study]:
 
 
 def series_of(finder: Finder, study_uid: str) -> list[Series]:
-    keys = _SERIES_KEYS | {"StudyInstanceUID": study_uid}
+    keys = SERIES_KEYS | {"StudyInstanceUID": study_uid}
     matches = finder.find("SERIES", keys, lambda match: match.get("StudyInstanceUID") == study_uid)
     return [
         Series(uid, match.get("Modality", ""), match.get("SeriesDescription", ""), _count(match, "Series"))
@@ -104,7 +111,7 @@ def series_of(finder: Finder, study_uid: str) -> list[Series]:
 
 
 def _exactly(finder: Finder, keyword: str, value: str) -> list[Match]:
-    return finder.find("STUDY", _STUDY_KEYS | {keyword: value}, lambda match: match.get(keyword) == value)
+    return finder.find("STUDY", STUDY_KEYS | {keyword: value}, lambda match: match.get(keyword) == value)
 
 
 def _studies(matches: list[Match]) -> list[Study]:

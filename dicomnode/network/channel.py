@@ -88,15 +88,17 @@ class Channel:
         self.link.write(b"".join(parts + self._frame(context_id, 0, piece, last=True)))
 
     def _frame(self, context_id: int, flags: int, data: bytes, *, last: bool) -> list[bytes | memoryview]:
-        parts: list[bytes | memoryview] = []
-        rest = memoryview(data)
-        while rest:
-            fragment, rest = rest[: self._fragment_size], rest[self._fragment_size :]
-            parts += (
-                pdu.HEADER.pack(pdu.Kind.DATA, _PDV.size + len(fragment)),
-                _PDV.pack(len(fragment) + 2, context_id, flags | _LAST if last and not rest else flags),
-                fragment,
+        def header(length: int, flags: int) -> bytes:
+            return pdu.HEADER.pack(pdu.Kind.DATA, _PDV.size + length) + _PDV.pack(
+                length + 2, context_id, flags
             )
+
+        view, size = memoryview(data), self._fragment_size
+        fragments = [view[start : start + size] for start in range(0, len(view), size)]
+        parts: list[bytes | memoryview] = [header(size, flags)] * (2 * len(fragments))
+        parts[1::2] = fragments
+        if fragments:
+            parts[-2] = header(len(fragments[-1]), flags | _LAST if last else flags)
         return parts
 
     def _start_pdu(self, *expected: pdu.Kind) -> pdu.Kind:

@@ -105,19 +105,21 @@ class Carrier(ABC):
 
     def _encoded(self, parcel: Parcel, syntaxes: Iterable[str]) -> tuple[FileMeta, Iterator[bytes]]:
         """The dataset in the first of the syntaxes that it can be put into."""
-        own = uid.UID(parcel.meta.transfer_syntax_uid).name
-        kind = uid.UID(parcel.meta.sop_class_uid).name
-        failure = f"{self.name} does not take {kind}, either in {own} or uncompressed"
+        failure = None
         for syntax in syntaxes:
             try:
                 return replace(parcel.meta, transfer_syntax_uid=syntax), self._pieces(parcel, syntax)
             except Unsendable as error:
                 if syntax == parcel.meta.transfer_syntax_uid:
                     raise
-                failure = f"{self.name} does not take {own}, and {error}"
+                failure = error
                 if syntax in UNCOMPRESSED and syntax not in self._wanted:
                     break  # what cannot be decoded for one cannot for the other
-        raise Unsendable(failure)
+        own = uid.UID(parcel.meta.transfer_syntax_uid).name
+        if failure:
+            raise Unsendable(f"{self.name} does not take {own}, and {failure}")
+        kind = uid.UID(parcel.meta.sop_class_uid).name
+        raise Unsendable(f"{self.name} does not take {kind}, either in {own} or uncompressed")
 
     def _pieces(self, parcel: Parcel, syntax: str) -> Iterator[bytes]:
         own = parcel.meta.transfer_syntax_uid

@@ -9,7 +9,6 @@ from io import BytesIO
 from typing import BinaryIO
 
 from pydicom import uid
-from pydicom.datadict import keyword_for_tag
 from pydicom.filereader import data_element_generator
 
 from dicomnode.network.commands import decode_text, encode_text
@@ -23,6 +22,8 @@ _PREAMBLE = bytes(128) + b"DICM"
 _ELEMENT = struct.Struct("<HH2sH")  # group, element, VR, length
 _VERSION = b"\x02\x00\x01\x00OB\x00\x00\x02\x00\x00\x00\x00\x01"
 _SOP_CLASS, _SOP_INSTANCE, _SYNTAX, _IMPLEMENTATION = 0x0002, 0x0003, 0x0010, 0x0012
+_META_UIDS = tuple(0x00020000 + element for element in (_SOP_CLASS, _SOP_INSTANCE, _SYNTAX))
+_OWN_UIDS, _STUDY_AND_SERIES = (0x00080016, 0x00080018), (0x0020000D, 0x0020000E)
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,10 @@ def identify(stream: BinaryIO) -> FileMeta:
     head = BytesIO(stream.read(_HEAD_SIZE))
     if head.read(len(_PREAMBLE))[128:] != b"DICM":
         raise Unsendable("it is not a DICOM file: it has no DICM prefix")
-    meta = _read_uids(head, uid.ExplicitVRLittleEndian, last=0x0002FFFF)
-    syntax = meta.get("TransferSyntaxUID", "")
+    meta_class, meta_instance, syntax = _read_meta(head)
     stream.seek(head.tell())
-    own = _read_uids(head, syntax, last=0x00080018)
-    sop_class = own.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID", "")
-    sop_instance = own.get("SOPInstanceUID") or meta.get("MediaStorageSOPInstanceUID", "")
+    own_class, own_instance = _read_uids(head, syntax, _OWN_UIDS, _OWN_UIDS[-1])
+    sop_class, sop_instance = own_class or meta_class, own_instance or meta_instance
     if not (is_uid(syntax) and is_uid(sop_class) and 0 < len(sop_instance) <= 64):
         raise Unsendable("it lacks a valid SOP Class UID, SOP Instance UID or Transfer Syntax UID")
     return FileMeta(sop_class, sop_instance, syntax)
@@ -74,19 +73,22 @@ def series_of(start: memoryview) -> tuple[str, str]:
     """The study and the series that the start of a file names. Each is empty if it cannot be read."""
     head = BytesIO(start[: 4 * _HEAD_SIZE])
     head.seek(len(_PREAMBLE))
-    syntax = _read_uids(head, uid.ExplicitVRLittleEndian, last=0x0002FFFF).get("TransferSyntaxUID", "")
-    own = _read_uids(head, syntax, last=0x0020000E)
-    return own.get("StudyInstanceUID", ""), own.get("SeriesInstanceUID", "")
+    study, series = _read_uids(head, _read_meta(head)[2], _STUDY_AND_SERIES, _STUDY_AND_SERIES[-1])
+    return study, series
 
 
-def _read_uids(head: BinaryIO, syntax: str, last: int) -> dict[str, str]:
+def _read_meta(head: BinaryIO) -> list[str]:
+    return _read_uids(head, uid.ExplicitVRLittleEndian, _META_UIDS, 0x0002FFFF)
+
+
+def _read_uids(head: BinaryIO, syntax: str, tags: tuple[int, ...], last: int) -> list[str]:
     """Read elements up to a tag, as far as they make sense: a private syntax may be encoded in any way."""
-    found = {}
+    found = dict.fromkeys(tags, "")
     with suppress(struct.error, zlib.error, EOFError, NotImplementedError, OSError, ValueError):
         if syntax == uid.DeflatedExplicitVRLittleEndian:
             head = BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(head.read(), _HEAD_SIZE))
         implicit, little = syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian
         for element in data_element_generator(head, implicit, little, lambda tag, *_: int(tag) > last):
-            if isinstance(element.value, bytes):
-                found[keyword_for_tag(element.tag)] = decode_text(element.value)
-    return found
+            if (tag := int(element.tag)) in found and isinstance(element.value, bytes):
+                found[tag] = decode_text(element.value)
+    return list(found.values())

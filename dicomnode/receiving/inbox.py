@@ -21,8 +21,8 @@ def store(
     inbox: Path, chunks: Iterable[bytes | memoryview], sender: str, address: str, *, fetched: bool = False
 ) -> str:
     """Write a Part 10 file and return its name once it would outlast a power cut."""
-    final = inbox / f"{time.time_ns():020d}-{secrets.token_hex(4)}.dcm"
-    partial = final.with_suffix(".part")
+    stem = f"{time.time_ns():020d}-{secrets.token_hex(4)}"
+    final, partial = inbox / f"{stem}.dcm", inbox / f"{stem}.part"
     note = [sender, address[:_LONGEST_ADDRESS], *([1] if fetched else [])]
     try:
         with partial.open("xb") as stream:

@@ -70,6 +70,10 @@ def follow_up(tx: Transaction, settings: Settings) -> tuple[set[str], float]:
             if name in settings.destinations:  # commitment was turned off, so being stored is enough
                 _finish(tx, _rows(tx, *mine))
             continue
+        latest = tx.now + max(terms.delay_seconds, settings.node.max_retry_seconds)  # an edit can shorten it
+        tx.execute(
+            deliveries.update().where(*mine, _UNASKED, deliveries.c.deadline > latest).values(deadline=latest)
+        )
         passed = deliveries.c.deadline <= tx.now
         silence = f"no commitment report came in {terms.wait:g} s; it must be able to reach this node's port"
         _fail(tx, settings, _rows(tx, *mine, ~_UNASKED, passed), silence, resend=True)

@@ -157,6 +157,13 @@ class Webhook(WebPeer):
     url: Secret  # chat services put their secret in the address
     timeout_seconds: Timeout = 10
 
+    @model_validator(mode="before")
+    @classmethod
+    def _section(cls, value: object) -> object:
+        if isinstance(value, str):
+            raise ValueError("found text alone; expected the address under `url`, as in {url: ...}")
+        return value
+
     @model_validator(mode="after")
     def _address(self) -> Self:
         if self.url.text is not None:

@@ -124,9 +124,11 @@ def storescp(folder, *options, port=None, ae_title="PACS", nagle=False):
 class Orthanc(Peer):
     http_port: int
 
-    def request(self, path, body=None, method=None):
+    def request(self, path, body=None, method=None, accept="*/*"):
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        request = urllib.request.Request(f"http://{HOST}:{self.http_port}{path}", data, method=method)
+        request = urllib.request.Request(
+            f"http://{HOST}:{self.http_port}{path}", data, {"Accept": accept}, method=method
+        )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=280) as reply:
             return reply.read()
 
@@ -143,6 +145,10 @@ class Orthanc(Peer):
     def upload(self, *paths):
         for path in paths:
             self.request("/instances", Path(path).read_bytes())
+
+    def introduce(self, port, **rights):
+        """Make the node known, so that it may query, retrieve and ask for commitment."""
+        self.request("/modalities/node", {"AET": "KERNELNODE", "Host": HOST, "Port": port, **rights}, "PUT")
 
     def push(self, port, called="KERNELNODE", resources=None):
         """Have Orthanc send the resources, by default all that it holds, and wait until it has."""

@@ -1,6 +1,5 @@
 """A server that keeps what it is sent, and hand-made PDUs for peers that no library would imitate."""
 
-import os
 import socket
 import struct
 import threading
@@ -27,9 +26,9 @@ COMMAND, LAST = 1, 2
 class Receiver(Peer):
     """The server's listener, and its settings, which a test may change."""
 
-    def __init__(self, folder, sync):
+    def __init__(self, folder):
         super().__init__(0, "KERNELNODE")
-        self.folder, self.sync = folder, sync
+        self.folder = folder
         self.files, self.started, self.endings, self.refusals = [], [], [], []
         senders = [Sender(ae_title="CT1", host=HOST)]
         self.settings = ServerSettings(ae_title=self.ae_title, host=HOST, port=0, senders=senders)
@@ -44,10 +43,6 @@ class Receiver(Peer):
         self.started.append(association)
         path = self.folder / f"{uuid.uuid4().hex}.dcm"
         incoming.save(path)
-        for target in (path, self.folder) if self.sync else ():
-            descriptor = os.open(target, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
         self.files.append(path)
         return 0
 
@@ -59,9 +54,9 @@ class Receiver(Peer):
 
 
 @contextmanager
-def receiving(folder, *, sync=False, **settings):
+def receiving(folder, **settings):
     folder.mkdir(parents=True)
-    receiver = Receiver(folder, sync)
+    receiver = Receiver(folder)
     receiver.change(**settings)
     with Server(lambda: receiver.settings, receiver) as receiver.server:
         receiver.port = receiver.server.port
