@@ -176,7 +176,7 @@ def _held(rule: Rule, conversion: Conversion) -> str | None:
     target = conversion.target_kernel or f"beta {conversion.beta:g}"
     return (
         f"the conversion from {conversion.source_kernel} to {target} is estimated: {conversion.caution}; "
-        "run `dicomnode calibrate` on an exam reconstructed with both kernels and use its model, "
+        "run `dicomnode calibrate` on an exam reconstructed with both kernels, then `dicomnode model use`, "
         f"or add `allow_estimated: true` to rule {rule.name}"
     )
 

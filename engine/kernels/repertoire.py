@@ -92,7 +92,7 @@ class Repertoire:
                 continue
             if beta in at and path not in self.model.paths:
                 return self.between(source, at[beta])
-            return self._conversion(source, path, beta)
+            return self.along(source, path, beta)
         raise NotConvertible(f"its kernel {source} already is the target ({target})")
 
     def between(self, source: Kernel, target: Kernel) -> Conversion:
@@ -109,7 +109,7 @@ class Repertoire:
         # A name without its mode letter also means the form that the source is usually converted to.
         matches = [place for place in places if place[0] == target]
         for _, path, at in matches or [place for place in places if stem(place[0]) == target]:
-            return self._conversion(source, path, at)
+            return self.along(source, path, at)
         if not (self._has_curve(source) and self._has_curve(target)):
             reachable = " or ".join(dict.fromkeys(kernel.name for kernel, _, _ in places))
             raise NotConvertible(
@@ -120,7 +120,7 @@ class Repertoire:
         if stem(source) == stem(target):
             raise NotConvertible(f"its kernel {source} already is the target ({target}), in another form")
         path = made_up_path(self.catalogue, source, target)
-        return self._conversion(source, path, positions(path)[target])
+        return self.along(source, path, positions(path)[target])
 
     def _has_curve(self, kernel: Kernel) -> bool:
         return self.model.header.catalogue and self.catalogue.entry(kernel) is not None
@@ -176,7 +176,8 @@ class Repertoire:
             f"{source}; ask for another maker's kernel by name, such as siemens:B70f"
         )
 
-    def _conversion(self, source: Kernel, path: KernelPath, beta: float) -> Conversion:
+    def along(self, source: Kernel, path: KernelPath, beta: float) -> Conversion:
+        """From a kernel on a path to any position on it."""
         at = positions(path)
         ends = {position: kernel for kernel, position in at.items()}
         towards = ends.get(beta) or ends[SHARP if beta < at[source] else SOFT]

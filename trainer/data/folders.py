@@ -1,6 +1,9 @@
 """The convertible CT slices in folders of DICOM files."""
 
+import math
+import random
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,12 +21,12 @@ from engine.reading import (
     read_dataset,
     series_key,
 )
-from engine.reading.attributes import numbers, text
+from engine.reading.attributes import text
+from trainer.data.matching import Acquisition, geometry
 from trainer.data.store import Item, SliceStore
 from trainer.errors import DataError
 
 Say = Callable[[str], None]
-GEOMETRY = {"ImagePositionPatient": 1, "PixelSpacing": 3, "SliceThickness": 1}  # and the decimals that count
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Entry:
     series: str
     body_part: str | None
     geometry: tuple[float, ...]
+    acquisition: Acquisition
+    scanner: str
 
     def read(self, say: Say) -> Slice | None:
         """None for a damaged file: unlike a series for a reader, a training set can do without a slice."""
@@ -49,8 +54,12 @@ class Entry:
             return None
 
 
-def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
-    """List the slices in order of patient and position, and say what else was passed over."""
+def scan(folders: Sequence[Path], say: Say, seconds: float = math.inf) -> list[Entry]:
+    """List the slices in order of patient and position, and say what else was passed over.
+
+    What cannot be read within ``seconds`` is left out, so a large folder gives a random sample.
+    """
+    deadline = time.monotonic() + seconds
     entries: dict[object, Entry] = {}
     skipped: Counter[str] = Counter()
     for folder in folders:
@@ -58,7 +67,13 @@ def scan(folders: Sequence[Path], say: Say) -> list[Entry]:
             raise DataError(
                 f"the folder {folder} needs the environment variable {unset[1]}, which is not set"
             )
-    for file in find_files(folders):
+    files = list(find_files(folders))
+    if seconds < math.inf:
+        random.Random(0).shuffle(files)
+    for count, file in enumerate(files):
+        if entries and time.monotonic() > deadline:
+            say(f"Read a random {count} of the {len(files)} files in {named(folders)}, to keep to the time.")
+            break
         try:
             entries.update(_entries(file))
         except NotConvertible as reason:
@@ -82,13 +97,10 @@ def _entries(file: Path) -> Iterator[tuple[object, Entry]]:
     kernel, study, series = str(kernel_of(dataset)), text(dataset, "StudyInstanceUID"), series_key(dataset)
     patient = patient_identity(dataset) + ("" if text(dataset, "PatientID") else study)
     part = find_body_part(dataset).primary
+    scanner = f"{text(dataset, 'Manufacturer')} {text(dataset, 'ManufacturerModelName')}".strip()
     for frame, header in frames.items():
-        place = [
-            round(value, places) for keyword, places in GEOMETRY.items() for value in numbers(header, keyword)
-        ]
-        entry = Entry(
-            file, frame, kernel, patient, study, series, part, (dataset.Rows, dataset.Columns, *place)
-        )
+        place, scan = geometry(header), Acquisition.of(header)
+        entry = Entry(file, frame, kernel, patient, study, series, part, place, scan, scanner)
         yield (series, kernel, text(dataset, "SOPInstanceUID") or file, frame), entry
 
 
