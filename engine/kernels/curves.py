@@ -56,10 +56,10 @@ def frequency_at(points: Points, level: float) -> float:
 
 @lru_cache(maxsize=512)
 def sharpness(points: Points) -> float:
-    """The mean log response over the band that body images hold. It puts kernels in order."""
+    """The mean response over the octaves that CT images hold. It puts kernels in order."""
     frequencies, values = np.array([(0, 1), *points]).T
-    band = np.interp(FREQUENCIES[1:41] ** 2, frequencies**2, values, right=0)
-    return float(np.log(band + NOISE_FLOOR**0.5).mean())
+    octaves = np.geomspace(0.5, FREQUENCIES[-1], 256)
+    return float(np.interp(octaves**2, frequencies**2, values, right=0).mean())
 
 
 def pair_gain(source: Curve, target: Curve, cap: float) -> Curve:

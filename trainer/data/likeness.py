@@ -16,7 +16,7 @@ SHIFT_HU, SHIFTED_CM2 = 20.0, 1.0  # makers' own offsets between kernels stay be
 EVEN_HU_PER_MM = 12.0  # beside a steeper edge, two reconstructions differ by their slice profiles
 FEWEST_PIXELS = 200
 OTHER_STRUCTURE = "their detail differs, as after a breath or a move"
-OTHER_LEVEL = "their CT numbers differ in places, as in another contrast phase or energy"
+ONLY_AIR = "they show too little besides air"
 Image = NDArray[np.float32]
 
 
@@ -31,11 +31,11 @@ def pixel_objection(one: Slice, other: Slice) -> str | None:
     if not found.structure >= SAME_STRUCTURE:
         return OTHER_STRUCTURE
     if found.noise is None:
-        return "they show too little besides air"
+        return ONLY_AIR
     if not found.noise >= SAME_NOISE:
         return "their noise differs, so the object was scanned twice"
     if found.shifted_cm2 > SHIFTED_CM2:
-        return OTHER_LEVEL
+        return "their CT numbers differ in places, as in another contrast phase or energy"
     return None
 
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from engine.reading import Slice
 from trainer.data.folders import Entry, Say, named, scan
-from trainer.data.likeness import OTHER_LEVEL, OTHER_STRUCTURE, pixel_objection, soft_first
+from trainer.data.likeness import ONLY_AIR, OTHER_STRUCTURE, pixel_objection, soft_first
 from trainer.data.matching import differs
 from trainer.data.store import Item, SliceStore
 from trainer.errors import DataError
 
-CLEAR_MAJORITY = 0.7  # of an exam's slices. The rest, such as the top of a skull, then count too
+CLEAR_MAJORITY = 0.8  # of an exam's slices. The rest, such as the top of a skull, then count too
+MINORITY = 0.5  # with fewer, none does
 Candidate = tuple[Entry, Entry]  # in the order of their kernels' names
 
 
@@ -116,13 +117,13 @@ class _Finder:
         """A few slices can mislead either way, so the exam as a whole has the last word."""
         doubted: set[object] = set()
         for exam, verdicts in self._verdicts.items():
-            alike = [why for _, why in verdicts if why != OTHER_STRUCTURE]
+            alike = [why for _, why in verdicts if why not in (OTHER_STRUCTURE, ONLY_AIR)]
             share = alike.count(None) / max(len(alike), 1)
-            doubted |= {exam} if share < 1 - CLEAR_MAJORITY else set()
+            doubted |= {exam} if share < MINORITY else set()
             for candidate, why in verdicts:
                 if why is None and exam in doubted:
                     self._pairing.refuse(candidate, "most other slices of the two series are no pairs")
-                elif why in (OTHER_STRUCTURE, OTHER_LEVEL) or (why and share < CLEAR_MAJORITY):
+                elif why == OTHER_STRUCTURE or (why and share < CLEAR_MAJORITY):
                     self._pairing.refuse(candidate, str(why))
                 elif why and not self._is_taken(candidate) and (slices := self._read(candidate)):
                     self._take(candidate, slices)
