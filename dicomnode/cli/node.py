@@ -5,54 +5,38 @@ import sys
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+from dicomnode.cli.options import (
+    CONFIG,
+    Accession,
+    DestinationName,
+    ModelHash,
+    Patient,
+    RuleName,
+    Scanner,
+    Series,
+    Since,
+    Study,
+    Until,
+    done,
+    folder_of,
+    print_lines,
+    time_option,
+)
+from dicomnode.cli.options import Config as Config
+from dicomnode.cli.options import Json as Json
 from dicomnode.records.events import Event
 from dicomnode.records.words import counted
 from engine.errors import DicomnodeError
-
-if TYPE_CHECKING:
-    from dicomnode.records.folder import DataFolder
 
 app = typer.Typer()
 audit_app = typer.Typer(invoke_without_command=True, subcommand_metavar="[verify | purge]")
 app.add_typer(audit_app, name="audit")
 
-_CONFIG = typer.Option("--config", "-c", metavar="FILE", help="The node's configuration file.")
-Config = Annotated[Path, _CONFIG]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines.")]
-
 _DEFAULT_ROWS = 5000
-
-
-def _moment(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter(
-            f"found {text!r}; expected a date or time such as 2026-03-01 or '2026-03-01 14:30'"
-        ) from None
-
-
-def _time(help_text: str) -> object:
-    return typer.Option(parser=_moment, metavar="TIME", help=f"{help_text} Local time, unless it has a zone.")
-
-
-def _folder(config: Path) -> "DataFolder":
-    from dicomnode.records.folder import DataFolder
-    from dicomnode.settings import data_dir_of
-
-    return DataFolder(data_dir_of(config))
-
-
-def _print(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(f"{line}\n" for line in lines)
-
-
-def _done(folder: "DataFolder", message: str) -> None:
-    print(message if folder.claimant() else f"{message} The node is not running; it goes on when started.")
 
 
 @app.command()
@@ -69,8 +53,8 @@ def status(config: Config, as_json: Json = False) -> None:
     from dicomnode.records.report import status_lines
     from dicomnode.records.status import read_status
 
-    state = read_status(_folder(config))
-    _print([json.dumps(state)] if as_json else status_lines(state))
+    state = read_status(folder_of(config))
+    print_lines([json.dumps(state)] if as_json else status_lines(state))
 
 
 @app.command()
@@ -78,9 +62,8 @@ def echo(
     config: Config,
     destination: Annotated[str | None, typer.Option(metavar="NAME", help="Only this destination.")] = None,
 ) -> None:
-    """Send a C-ECHO to each destination, with the node's own AE title and certificates."""
-    from dicomnode.network import scu
-    from dicomnode.network.errors import NetworkError
+    """Try each destination (a DICOM one with a C-ECHO), with the node's own AE title and certificates."""
+    from dicomnode.sending.checks import check_destination
     from dicomnode.settings import load_settings
 
     settings = load_settings(config)
@@ -92,9 +75,8 @@ def echo(
     failed = False
     for name in known if destination is None else [destination]:
         try:
-            scu.echo(settings.destinations[name], settings.node.ae_title)
-            print(f"{name}: {settings.destinations[name]} answers")
-        except NetworkError as error:
+            print(f"{name}: {check_destination(settings.destinations[name], settings.node.ae_title)}")
+        except DicomnodeError as error:
             print(f"{name}: {error}")
             failed = True
     raise typer.Exit(int(failed))
@@ -103,23 +85,29 @@ def echo(
 @audit_app.callback()
 def audit(
     context: typer.Context,
-    config: Annotated[Path | None, _CONFIG] = None,
+    config: Annotated[Path | None, CONFIG] = None,
     event: Annotated[
         list[Event] | None,
         typer.Option(case_sensitive=False, metavar="NAME", help=f"Can be repeated: {', '.join(Event)}."),
     ] = None,
-    since: Annotated[datetime | None, _time("From this time on.")] = None,
-    until: Annotated[datetime | None, _time("Up to this time.")] = None,
-    patient: Annotated[str | None, typer.Option(metavar="ID", help="A Patient ID.")] = None,
-    accession: Annotated[str | None, typer.Option(metavar="NUMBER", help="An Accession Number.")] = None,
-    study: Annotated[str | None, typer.Option(metavar="UID", help="A study.")] = None,
-    series: Annotated[str | None, typer.Option(metavar="UID", help="A source series.")] = None,
+    since: Since = None,
+    until: Until = None,
+    patient: Patient = None,
+    accession: Accession = None,
+    study: Study = None,
+    series: Series = None,
     image: Annotated[str | None, typer.Option(metavar="UID", help="A source or derived image.")] = None,
     peer: Annotated[
         str | None, typer.Option(metavar="NAME", help="A sender's AE title, or a destination.")
     ] = None,
-    rule: Annotated[str | None, typer.Option(metavar="NAME", help="A rule.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="HASH", help="A model's hash, or its start.")] = None,
+    destination: DestinationName = None,
+    rule: RuleName = None,
+    model: ModelHash = None,
+    scanner: Scanner = None,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="Who acted or looked.")] = None,
+    deliveries: Annotated[
+        bool, typer.Option("--deliveries", help="List derived series, sent and unsent, instead of events.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many of the newest rows to show.")] = _DEFAULT_ROWS,
     everything: Annotated[bool, typer.Option("--all", help="Show every row that matches.")] = False,
     as_json: Json = False,
@@ -132,9 +120,14 @@ def audit(
         context.fail("Missing option '--config'.")
     if as_json and as_csv:
         context.fail("Give --json or --csv, not both.")
+    if peer is not None and destination is not None:
+        context.fail("Give --peer or --destination, not both.")
+    if deliveries and (event or image or user):
+        context.fail("--deliveries goes with neither --event, --image nor --user.")
+    from dicomnode.records import cancelling
     from dicomnode.records.database import reading
-    from dicomnode.records.report import audit_lines, write_csv
-    from dicomnode.records.search import Filters, search
+    from dicomnode.records.report import audit_lines, delivery_lines, write_csv
+    from dicomnode.records.search import COLUMNS, Filters, search
 
     filters = Filters(
         events=tuple(event or ()),
@@ -145,17 +138,26 @@ def audit(
         study_uid=study,
         series_uid=series,
         image_uid=image,
-        peer=peer,
+        peer=peer or destination,
+        scanner=scanner,
+        user=user,
         rule=rule,
         model=model,
     )
-    with reading(_folder(config)) as connection:
-        found = search(connection, filters, None if everything else limit)
-        if as_csv:
-            write_csv(found.rows, sys.stdout)
+    with reading(folder_of(config)) as connection:
+        rows: Iterable[dict[str, Any]]
+        if deliveries:
+            rows, more = cancelling.sent(connection, filters) + cancelling.unsent(connection, filters), False
         else:
-            _print(map(json.dumps, found.rows) if as_json else audit_lines(found.rows))
-    if found.more:
+            found = search(connection, filters, None if everything else limit)
+            rows, more = found.rows, found.more
+        if as_csv:
+            write_csv(cancelling.COLUMNS if deliveries else COLUMNS, rows, sys.stdout)
+        else:
+            print_lines(
+                map(json.dumps, rows) if as_json else (delivery_lines if deliveries else audit_lines)(rows)
+            )
+    if more:
         print(
             f"These are the newest {limit} rows that match; --all shows the older ones too.", file=sys.stderr
         )
@@ -173,7 +175,7 @@ def verify(
     from dicomnode.records.audit import verify
     from dicomnode.records.database import reading
 
-    with reading(_folder(config), required=True) as connection:
+    with reading(folder_of(config), required=True) as connection:
         end = verify(connection, expect and expect.strip().lower())
     print(f"The audit is intact: {end.rows} rows, ending in the hash {end.hash}")
 
@@ -185,7 +187,7 @@ def purge(
     patient: Annotated[
         str | None, typer.Option(metavar="ID", help="The studies with this Patient ID.")
     ] = None,
-    before: Annotated[datetime | None, _time("The studies last received before this time.")] = None,
+    before: Annotated[datetime | None, time_option("The studies last received before this time.")] = None,
 ) -> None:
     """Remove patient identifiers, and the images that hold them. The audit rows stay."""
     if patient is None and before is None:
@@ -193,7 +195,7 @@ def purge(
     from dicomnode.records.actions import purge
     from dicomnode.records.database import writing
 
-    folder = _folder(config)
+    folder = folder_of(config)
     with writing(folder, scrub=True) as tx:
         purged = purge(tx, folder, patient, before)
     print(f"Purged {counted(purged.studies, 'study')}.")
@@ -225,7 +227,7 @@ def retry(
     from dicomnode.records import actions
     from dicomnode.records.database import writing
 
-    folder = _folder(config)
+    folder = folder_of(config)
     with writing(folder) as tx:
         if rerun and series is not None:
             actions.request_rerun(tx, series)
@@ -233,7 +235,7 @@ def retry(
         else:
             changed = actions.retry(tx, series, destination, held=held)
             message = f"Trying {changed} again."
-    _done(folder, message)
+    done(folder, message)
 
 
 @app.command()
@@ -244,6 +246,6 @@ def dismiss(
     from dicomnode.records import actions
     from dicomnode.records.database import writing
 
-    with writing(_folder(config)) as tx:
+    with writing(folder_of(config)) as tx:
         changed = actions.dismiss(tx, series)
     print(f"Gave up {changed}, and cleared the flags.")

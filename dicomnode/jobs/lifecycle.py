@@ -1,15 +1,18 @@
 """The changes of a job's state, each with its audit row. Commands use these too, so they import no DICOM."""
 
 import logging
+from collections.abc import Callable
 
-from sqlalchemy import ColumnElement, exists, func, literal, select
+from sqlalchemy import ColumnElement, case, exists, func, literal, select
 
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.schema import (
+    UNSENT,
     DeliveryState,
     ImageState,
     JobState,
+    audit,
     deliveries,
     images,
     jobs,
@@ -55,24 +58,32 @@ def next_run(tx: Transaction, series_uid: str) -> int:
     return tx.execute(query).scalar_one()  # type: ignore[no-any-return]
 
 
-def release_finished(tx: Transaction) -> None:
+def release_finished(tx: Transaction, stands_back: Callable[[Record], bool]) -> None:
     """Put a job's outputs in the outboxes once its series is complete and every slice is converted."""
     for job in tx.execute(_FINISHED).all():
         if damaged := _first_damaged(tx, job.series_id):
             fail(tx, job, damaged.reason, damaged.sop_uid)
             continue
+        if stands_back(job):
+            continue
         unreleased = (outputs.c.job_id == job.id, ~outputs.c.released)
         for destination in job.destinations:
-            fixed = {"destination": destination, "series_id": job.series_id, "rank": -job.priority}
-            copied = [outputs.c.job_id, outputs.c.file, outputs.c.sop_uid, outputs.c.derived_uid]
-            rows = select(*map(literal, fixed.values()), *copied).where(*unreleased).order_by(outputs.c.id)
-            tx.execute(deliveries.insert().from_select([*fixed, *(column.name for column in copied)], rows))
+            deliver(tx, job, destination, ~outputs.c.released)
         count = tx.execute(outputs.update().where(*unreleased).values(released=True)).rowcount
         update_job(tx, job.id, state=JobState.RELEASED)
         update_series(tx, job.series_id, touched=tx.now)
         where = ", ".join(job.destinations) or "no destination"
         uid = series_row(tx, job.series_id).uid
         log.info("series %s: %s as %s ready for %s", uid, counted(count, "image"), job.target, where)
+
+
+def deliver(tx: Transaction, job: Record, destination: str, which: ColumnElement[bool]) -> None:
+    """Put some of a job's outputs in one outbox."""
+    fixed = {"destination": destination, "series_id": job.series_id, "rank": -job.priority}
+    copied = [outputs.c.job_id, outputs.c.file, outputs.c.sop_uid, outputs.c.derived_uid]
+    rows = select(*map(literal, fixed.values()), *copied).where(outputs.c.job_id == job.id, which)
+    names = [*fixed, *(column.name for column in copied)]
+    tx.execute(deliveries.insert().from_select(names, rows.order_by(outputs.c.id)))
 
 
 def fail(tx: Transaction, job: Record, reason: str, sop_uid: str | None = None) -> None:
@@ -84,15 +95,21 @@ def fail(tx: Transaction, job: Record, reason: str, sop_uid: str | None = None) 
 
 
 def reopen(tx: Transaction, *conditions: ColumnElement[bool]) -> list[Record]:
-    update = jobs.update().where(*conditions).values(state=JobState.OPEN, crashes=0, error=None)
+    """Let jobs go on. One whose grade is not allowed goes back to being held for that."""
+    state = case((jobs.c.withheld.is_(None), JobState.OPEN), else_=JobState.ESTIMATED)
+    update = jobs.update().where(*conditions).values(state=state, crashes=0, error=jobs.c.withheld)
     return list(tx.execute(update.returning(jobs)))
 
 
-def cancel(tx: Transaction, job: Record) -> None:
-    """Drop what a job has not delivered. Retention removes its files."""
+def cancel(tx: Transaction, job: Record) -> int:
+    """Drop what a job has not sent, and return how many deliveries that was. Retention removes its files."""
     tx.execute(tasks.delete().where(tasks.c.job_id == job.id))
-    tx.execute(deliveries.delete().where(deliveries.c.job_id == job.id))
     update_job(tx, job.id, state=JobState.CANCELLED)
+    return tx.execute(deliveries.delete().where(*_unsent(job))).rowcount
+
+
+def _unsent(job: Record) -> tuple[ColumnElement[bool], ...]:
+    return deliveries.c.job_id == job.id, deliveries.c.state.in_(UNSENT)
 
 
 def note_damage(tx: Transaction, row: Record, sop_uid: str, reason: str) -> None:
@@ -125,15 +142,17 @@ def hold_for_correction(tx: Transaction, series_id: int) -> None:
 def _hold(tx: Transaction, job: Record) -> None:
     row = series_row(tx, job.series_id)
     update_job(tx, job.id, state=JobState.HELD, error=_CORRECTED)
-    waiting = deliveries.update().where(deliveries.c.job_id == job.id).values(state=DeliveryState.HELD)
-    if tx.execute(waiting).rowcount or job.state != JobState.RELEASED:
+    waiting = deliveries.update().where(*_unsent(job)).values(state=DeliveryState.HELD)
+    if tx.execute(waiting).rowcount or job.state not in (JobState.RELEASED, JobState.SKIPPED):
         log.warning("series %s is held: %s", row.uid, _CORRECTED)
         tx.audit(Event.HELD, row, job, reason=_CORRECTED)
 
 
 def alert_wrong_patient(tx: Transaction, job: Record) -> None:
     row = series_row(tx, job.series_id)
-    where = ", ".join(job.destinations)
+    sent = (audit.c.series_uid == row.uid, audit.c.event == Event.SENT, audit.c.rule == job.rule)
+    reached = tx.execute(select(audit.c.peer).where(*sent).distinct()).scalars()  # one may be cancelled since
+    where = ", ".join(dict.fromkeys([*job.destinations, *reached]))
     alert = f"{_CORRECTED} after its conversion was sent; check {where} for a series under the wrong patient"
     if row.alert != alert:
         update_series(tx, row.id, alert=alert)

@@ -13,17 +13,23 @@ from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import (
     CONVERTIBLE,
+    UNSENT,
     DeliveryState,
+    FetchState,
     ImageState,
     JobState,
     deliveries,
     destinations,
+    fetches,
     images,
     jobs,
     series,
     subjects,
 )
 from dicomnode.records.words import counted
+from dicomnode.selfcheck.kept import remove_unlisted
+
+Source = str | int  # a series' UID, or the number of one patient's version of it
 
 # An image that still belongs to a job.
 _LIVE = exists().where(
@@ -48,11 +54,13 @@ class Purged:
     unfinished: int  # studies that were left, as the node still has work to do on them
 
 
-def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, held: bool = False) -> Changed:
+def retry(tx: Transaction, source: Source | None, destination: str | None, *, held: bool = False) -> Changed:
     """Give failed conversions and parked deliveries another try, and end each back-off."""
     chosen = select(series.c.id)
-    if series_uid is not None:
-        chosen = chosen.where(series.c.id.in_([row.id for row in _versions(tx, series_uid)]))
+    if source is not None:
+        chosen = chosen.where(series.c.id.in_([row.id for row in _versions(tx, source)]))
+    else:
+        _retry_fetches(tx, destination)
     reopened = []
     if destination is None:
         stopped = jobs.c.state.in_([JobState.FAILED, *([JobState.HELD] if held else [])])
@@ -83,32 +91,48 @@ def retry(tx: Transaction, series_uid: str | None, destination: str | None, *, h
     return Changed(len(reopened), len(series_ids))
 
 
-def request_rerun(tx: Transaction, series_uid: str) -> None:
+def _retry_fetches(tx: Transaction, source: str | None) -> None:
+    failed = fetches.update().where(fetches.c.state == FetchState.FAILED)
+    if source is not None:
+        failed = failed.where(fetches.c.source == source)
+    if count := tx.execute(failed.values(state=FetchState.WAITING, tries=0, next_try=None)).rowcount:
+        tx.audit(Event.RETRIED, peer=source, user=tx.user, fetches=count)
+
+
+def request_rerun(tx: Transaction, source: Source) -> None:
     """Have the node convert a series again, as it was last received, under today's rules and model."""
-    versions = {version.id: version for version in _versions(tx, series_uid)}
+    versions = {version.id: version for version in _versions(tx, source)}
     latest = select(images.c.series_id).where(images.c.series_id.in_(versions)).order_by(images.c.id.desc())
     row = versions[tx.execute(latest.limit(1)).scalar_one()]
-    mine = (images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))
-    total, kept = tx.execute(select(func.count(), func.count().filter(images.c.kept)).where(*mine)).one()
-    if not total:
-        raise NotPossible(
-            f"series {series_uid} has no image that can be converted; `dicomnode audit` says why"
-        )
-    if kept < total:
-        raise NotPossible(
-            f"retention has removed {total - kept} of the {total} images of series {series_uid}; "
-            "send the series to the node again, then repeat this command"
-        )
+    require_whole(tx, row)
     lifecycle.update_series(tx, row.id, rerun_by=tx.user)
 
 
-def dismiss(tx: Transaction, series_uid: str) -> Changed:
+def require_whole(tx: Transaction, row: Record) -> None:
+    mine = (images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))
+    total, kept = tx.execute(select(func.count(), func.count().filter(images.c.kept)).where(*mine)).one()
+    if not total:
+        raise NotPossible(f"series {row.uid} has no image that can be converted; `dicomnode audit` says why")
+    if kept < total:
+        raise NotPossible(
+            f"retention has removed {total - kept} of the {total} images of series {row.uid}; "
+            "send the series to the node again, then repeat this command"
+        )
+
+
+def dismiss(tx: Transaction, source: Source) -> Changed:
     """Give up what is failed, held or parked in a series, and clear its flags. Work in progress goes on."""
     cancelled = dropped = 0
-    for row in _versions(tx, series_uid):
-        stopped = (jobs.c.series_id == row.id, jobs.c.state.in_([JobState.FAILED, JobState.HELD]))
+    for row in _versions(tx, source):
+        stopped = (
+            jobs.c.series_id == row.id,
+            jobs.c.state.in_([JobState.FAILED, JobState.HELD, JobState.ESTIMATED]),
+        )
         given_up = tx.execute(select(jobs).where(*stopped)).all()
-        parked = (deliveries.c.series_id == row.id, deliveries.c.state != DeliveryState.PENDING)
+        parked = (
+            deliveries.c.series_id == row.id,
+            deliveries.c.state.in_([DeliveryState.PARKED, DeliveryState.HELD]),
+        )
         count = tx.execute(deliveries.delete().where(*parked)).rowcount
         for job in given_up:
             _give_up(tx, row, job)
@@ -126,7 +150,9 @@ def dismiss(tx: Transaction, series_uid: str) -> Changed:
 
 
 def _give_up(tx: Transaction, row: Record, job: Record) -> None:
-    waiting = select(deliveries.c.destination).where(deliveries.c.job_id == job.id)
+    waiting = select(deliveries.c.destination).where(
+        deliveries.c.job_id == job.id, deliveries.c.state.in_(UNSENT)
+    )
     if destination := tx.execute(waiting.limit(1)).scalar():
         raise NotPossible(
             f"what series {row.uid} had ready before it failed still waits for {destination}, and would be "
@@ -154,16 +180,18 @@ def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: d
         retention.remove_files(tx, folder, row, "its patient was purged")
     tx.execute(series.delete().where(series.c.subject_id.in_(free)))
     purged = tx.execute(subjects.delete().where(subjects.c.id.in_(free))).rowcount
+    remove_unlisted(tx, folder)
     if purged:
         tx.audit(Event.PURGED, user=tx.user, studies=purged)
     return Purged(purged, tx.execute(select(func.count()).select_from(subjects).where(*chosen)).scalar_one())
 
 
-def _versions(tx: Transaction, series_uid: str) -> list[Record]:
-    rows = tx.execute(select(series).where(series.c.uid == series_uid).order_by(series.c.id)).all()
+def _versions(tx: Transaction, source: Source) -> list[Record]:
+    named = series.c.id == source if isinstance(source, int) else series.c.uid == source
+    rows = tx.execute(select(series).where(named).order_by(series.c.id)).all()
     if not rows:
         raise NotPossible(
-            f"the node has received no series {series_uid}; expected the Series Instance UID of a source "
+            f"the node has received no series {source}; expected the Series Instance UID of a source "
             "series, as `dicomnode status` and `dicomnode audit` show it"
         )
     return list(rows)

@@ -11,6 +11,7 @@ import pwd
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -203,6 +204,7 @@ def read_facts(connection: Connection) -> dict[str, Any]:
     return {row.name: row.value for row in connection.execute(select(facts))}
 
 
+@lru_cache(16)  # an engine keeps no connection, only its compiled statements, which are slow to make
 def _engine(folder: DataFolder, mode: str, begin: str, pragmas: tuple[str, ...]) -> Engine:
     def connect() -> sqlite3.Connection:
         address = f"{folder.database.absolute().as_uri()}?mode={mode}"

@@ -9,19 +9,18 @@ from sqlalchemy import exists, select
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
-from dicomnode.records.schema import JobState, deliveries, images, jobs, outputs, series
+from dicomnode.records.schema import JobState, deliveries, images, jobs, outputs, series, tasks
 
 log = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.5
+_OVER = (JobState.RELEASED, JobState.CANCELLED, JobState.SKIPPED)
 
-# Complete, with each of its jobs released or given up, and nothing in any outbox.
+# Complete, with each of its jobs released or given up, and nothing in any outbox or unconfirmed.
 FINISHED = (
     series.c.deadline.is_(None)
     & series.c.rerun_by.is_(None)
-    & ~exists().where(
-        jobs.c.series_id == series.c.id, jobs.c.state.not_in([JobState.RELEASED, JobState.CANCELLED])
-    )
+    & ~exists().where(jobs.c.series_id == series.c.id, jobs.c.state.not_in(_OVER))
     & ~exists().where(deliveries.c.series_id == series.c.id)
 )
 
@@ -52,6 +51,7 @@ def remove_files(tx: Transaction, folder: DataFolder, row: Record, reason: str) 
         if folder.outputs(job_id).exists():
             shutil.rmtree(folder.outputs(job_id))
     tx.execute(images.update().where(*kept).values(kept=False))
+    tx.execute(tasks.delete().where(tasks.c.job_id.in_(job_ids)))  # a skipped job leaves some
     tx.execute(outputs.delete().where(outputs.c.job_id.in_(job_ids)))
     tx.execute(series.update().where(series.c.id == row.id).values(touched=None))
     if names:

@@ -70,6 +70,9 @@ class DeliveryState(StrEnum):
     UNCONFIRMED = "unconfirmed"  # stored, and kept until the destination commits to it
 
 
+UNSENT = (DeliveryState.PENDING, DeliveryState.PARKED, DeliveryState.HELD)
+
+
 class FetchState(StrEnum):
     WAITING = "waiting"
     DONE = "done"
@@ -128,6 +131,8 @@ series = Table(
     Column("scanner", Text),
     Column("number", Integer),
     Column("description", Text),
+    Column("to_pair", Boolean),  # true until the self-check has looked for its twins; then null
+    _where_set("ix_series_to_pair", "to_pair"),
     _where_set("ix_series_deadline", "deadline"),
     _where_set("ix_series_touched", "touched"),
     _where_set("ix_series_gaps", "gaps"),
@@ -178,7 +183,9 @@ jobs = Table(
     Column("offered", Boolean, nullable=False, default=False),  # a destination may hold some of it
     Column("created", Text),  # UTC
     Column("asked", Text),  # the target as the rule words it
+    Column("decided_by", Text),  # the UID of the image that the rule matched
     Column("grade", Text),
+    Column("withheld", Text),  # why that grade may not be sent
     Column("skip_existing", Boolean),  # it is not sent if the scanner sends the target itself
     sqlite_autoincrement=True,
 )

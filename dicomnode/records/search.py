@@ -1,4 +1,4 @@
-"""Looking things up in the audit trail. Every filter has an index."""
+"""Looking things up in the audit trail. Every filter but the user has an index."""
 
 import json
 from collections.abc import Iterator
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select
+from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
 
 from dicomnode.records.clock import timestamp
-from dicomnode.records.schema import audit, subjects
+from dicomnode.records.events import Event
+from dicomnode.records.schema import audit, series, subjects
 
 _SHOWN = [column for column in audit.c if column.name != "subject_id"]
 _IDENTIFIERS = [subjects.c.patient_id, subjects.c.patient_name, subjects.c.accession]
@@ -25,6 +26,9 @@ class Filters:
     accession: str | None = None
     study_uid: str | None = None
     series_uid: str | None = None
+    series_id: int | None = None  # one patient's version of a series
+    scanner: str | None = None  # its name in the images, or the AE title that sent them
+    user: str | None = None
     image_uid: str | None = None  # of a source or of a derived image
     peer: str | None = None
     rule: str | None = None
@@ -57,8 +61,26 @@ class Filters:
             if value
         ]
         if self.model is not None:
-            conditions.append(audit.c.model.between(self.model.lower(), f"{self.model.lower()}~"))
+            conditions.append(hash_starts(audit.c.model, self.model))
+        return conditions + self._further_conditions()
+
+    def _further_conditions(self) -> list[ColumnElement[bool]]:
+        conditions: list[ColumnElement[bool]] = []
+        if self.series_id is not None:
+            row = select(series.c.uid, series.c.subject_id).where(series.c.id == self.series_id)
+            conditions.append(tuple_(audit.c.series_uid, audit.c.subject_id).in_(row.correlate(None)))
+        if self.scanner is not None:  # from the audit itself, which outlasts a purge
+            decided = audit.alias("decided")
+            named = func.json_extract(decided.c.detail, "$.scanner") == self.scanner
+            theirs = (decided.c.event == Event.DECIDED, (decided.c.peer == self.scanner) | named)
+            conditions.append(audit.c.series_uid.in_(select(decided.c.series_uid).where(*theirs)))
+        if self.user is not None:
+            conditions.append(func.json_extract(audit.c.detail, "$.user") == self.user)
         return conditions
+
+
+def hash_starts(column: ColumnElement[str], start: str) -> ColumnElement[bool]:
+    return column.between(start.lower(), f"{start.lower()}~")
 
 
 @dataclass(frozen=True)

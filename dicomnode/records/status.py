@@ -1,5 +1,6 @@
 """How the node stands, from its records alone. No query here grows with the audit trail."""
 
+import hashlib
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -7,17 +8,24 @@ from sqlalchemy import Connection, func, select
 from dicomnode.records.clock import NodeClock
 from dicomnode.records.database import read_facts, reading
 from dicomnode.records.folder import DataFolder
+from dicomnode.records.pauses import paused
 from dicomnode.records.schema import (
     DeliveryState,
+    FetchState,
     JobState,
+    PairState,
     audit,
     deliveries,
     destinations,
+    fetches,
     jobs,
+    pairs,
     series,
     tasks,
     totals,
 )
+from dicomnode.selfcheck import history
+from engine.models.info import SHIPPED_MODEL
 
 _MOST_FLAGS = 200  # of each kind, the newest
 _FULL_BYTES = 2**20
@@ -33,7 +41,7 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
         now = NodeClock(facts.get("clock")).now()
         work = _work(connection) | {"unread": unread}
         outboxes = _outboxes(connection, node.get("destinations", []), now)
-        flags = _flags(connection)
+        flags, pauses, checks = _flags(connection), paused(connection), history.summary(connection)
         counts = {row.event: row.total for row in connection.execute(select(totals))}
         last = connection.execute(
             select(audit.c.id, audit.c.hash).order_by(audit.c.id.desc()).limit(1)
@@ -45,16 +53,27 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
         for box in outboxes
         if box["pending"] and not box["configured"]
     ]
+    problems += [
+        f"the self-check's error has risen: {history.in_words(check)}; "
+        "calibrate, or `dicomnode self-check --accept`"
+        for check in checks
+        if check["risen"]
+    ]
     free = folder.free_bytes() if folder.root.is_dir() else None
     if free is not None and free < _FULL_BYTES:  # then the node cannot record a problem itself
         problems.append("the disk is full, so nothing is received, converted or sent until there is room")
-    busy = ("unread", "series_receiving", "reruns", "jobs_open")
+    busy = ("unread", "series_receiving", "reruns", "jobs_open", "fetches_due", "exams_to_check")
     return {
         "running": claimant is not None,
         "ready": current and node["ready"],
-        "idle": not any(work[key] for key in busy) and not any(box["pending"] for box in outboxes),
+        "idle": not any(work[key] for key in busy)
+        and not any(box["pending"] or box["unconfirmed"] for box in outboxes),
         **{key: node.get(key) for key in ("ae_title", "host", "port", "started", "models")},
         "processes": node["processes"] if current else {},
+        "console": node.get("console") if current else None,
+        "model": _model(folder, facts),
+        "paused": pauses,
+        "self_check": checks,
         "device": facts.get("device"),
         "data_dir": str(folder.root),
         "free_bytes": free,
@@ -68,6 +87,13 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
     }
 
 
+def _model(folder: DataFolder, facts: dict[str, Any]) -> dict[str, str | None]:
+    """The shipped model is news unless it was here already when a person last chose one."""
+    chosen, shipped = folder.chosen_hash(), hashlib.sha256(SHIPPED_MODEL.read_bytes()).hexdigest()
+    newer = chosen is not None and shipped not in (chosen, facts.get("shipped_at_switch"))
+    return {"hash": chosen, "newer": shipped if newer else None}
+
+
 def _work(connection: Connection) -> dict[str, int]:
     count = select(func.count())
     queries = {
@@ -76,9 +102,12 @@ def _work(connection: Connection) -> dict[str, int]:
         "images_to_convert": count.select_from(jobs.join(tasks)).where(jobs.c.state == JobState.OPEN),
         **{
             f"jobs_{state}": count.where(jobs.c.state == state)
-            for state in (JobState.OPEN, JobState.FAILED, JobState.HELD)
+            for state in (JobState.OPEN, JobState.FAILED, JobState.HELD, JobState.ESTIMATED)
         },
         "jobs_with_hours": count.where(jobs.c.state == JobState.OPEN, jobs.c.hours.is_not(None)),
+        "fetches_waiting": count.where(fetches.c.state == FetchState.WAITING),
+        "fetches_due": count.where(fetches.c.state == FetchState.WAITING, fetches.c.hours.is_(None)),
+        "exams_to_check": count.where(pairs.c.state.in_([PairState.FOUND, PairState.CONFIRMED])),
     }
     return {name: connection.execute(query).scalar_one() for name, query in queries.items()}
 
@@ -118,16 +147,20 @@ def _flags(connection: Connection) -> list[dict[str, Any]]:
         "alert": about.add_columns(series.c.alert).where(series.c.alert.is_not(None)),
         "failed": with_job.where(jobs.c.state == JobState.FAILED),
         "held": with_job.where(jobs.c.state == JobState.HELD),
+        "estimated": with_job.where(jobs.c.state == JobState.ESTIMATED),
         "parked": about.add_columns(refusal)
         .join(deliveries)
         .where(deliveries.c.state == DeliveryState.PARKED)
         .group_by(series.c.id, deliveries.c.destination),
         "gaps": about.add_columns(series.c.gaps).where(series.c.gaps.is_not(None)),
     }
+    queries = {kind: query.order_by((series.c.id + 0).desc()) for kind, query in queries.items()}
+    failed_fetches = select(fetches.c.series_uid, fetches.c.study_uid, fetches.c.source, fetches.c.reason)
+    queries["fetch"] = failed_fetches.where(fetches.c.state == FetchState.FAILED).order_by(
+        fetches.c.id.desc()
+    )
     return [
         {"kind": kind, "series_uid": uid, "study_uid": study_uid, "sender": sender, "reason": reason}
         for kind, query in queries.items()
-        for uid, study_uid, sender, reason in connection.execute(
-            query.order_by((series.c.id + 0).desc()).limit(_MOST_FLAGS)
-        )
+        for uid, study_uid, sender, reason in connection.execute(query.limit(_MOST_FLAGS))
     ]

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from dicomnode.service.child import Link
 
+Post = Callable[[Callable[[], None]], None]  # runs a function on the node's main thread
+
 _STABLE_SECONDS = 30  # a child that dies younger than this waits longer for each new start
 
 

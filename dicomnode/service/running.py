@@ -17,15 +17,16 @@ from typing import Any
 
 from sqlalchemy.exc import OperationalError
 
+from dicomnode.jobs.models import pin_model
 from dicomnode.jobs.queue import owed_bytes
-from dicomnode.network.scp import ServerSettings
-from dicomnode.receiving.receiver import CannotListen, Listening, Orders
+from dicomnode.receiving.receiver import CannotListen, Listening, Orders, orders_for
 from dicomnode.records import retention
 from dicomnode.records.clock import timestamp
-from dicomnode.records.database import Database, Transaction
+from dicomnode.records.database import Database
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.service.children import Child, Exited
+from dicomnode.service.console import ConsoleProcess
 from dicomnode.service.logs import start_logging
 from dicomnode.service.stages import Stages
 from dicomnode.service.ticks import Tick, Ticks
@@ -35,6 +36,7 @@ from engine.errors import DicomnodeError, ModelFileError
 log = logging.getLogger(__name__)
 
 _RECOVERY_SECONDS = 1.0
+_COMMIT_SECONDS = 0.1  # what is not urgent gathers for this long, and goes into one commit
 _RECEIVER_PATIENCE = _FINISHING_SECONDS = 3
 _HEADROOM = 1.25  # retention makes this much more room than the receiver needs, so that it need not refuse
 
@@ -46,6 +48,9 @@ def serve(config: Path) -> None:
     folder = DataFolder(watcher.current.node.data_dir)
     folder.create()
     with folder.claim() as claim, closing(Database(folder, upgrade=True)) as database:
+        if folder.chosen_hash() is None:
+            pin_model(folder, watcher.current.model)
+            watcher = SettingsWatcher(config)  # from now on, rules use the copy
         Node(watcher, folder, claim, database).run()
 
 
@@ -58,15 +63,18 @@ class Node:
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()  # safe inside a signal handler too
         self._receiver = Child("dicomnode.receiving.receiver", claim, self._posting(self._from_receiver))
         self._stages = Stages(folder, claim, self._calls.put)
+        self._console = ConsoleProcess(watcher.path, claim, self._calls.put)
         self._orders: Orders | None = None
         self._owed = 0
         self._listening = self._has_listened = self._stopping = False
-        self._due = {Tick.RETRIES}
-        self._resume_at = 0.0
+        self._due = set(Tick)
+        self._resume_at = self._stepped = 0.0
+        self._version = 0  # of the database, as other processes left it
         self._problems: dict[str, str | None] = {}
         self._published: dict[str, Any] = {}
         self._started = timestamp()
-        self._notes: list[tuple[Event, dict[str, Any]]] = [(Event.STARTED, {"version": version("dicomnode")})]
+        started = {"version": version("dicomnode"), "model": watcher.current.model.hash}
+        self._notes: list[tuple[Event, dict[str, Any]]] = [(Event.STARTED, started)]
 
     @property
     def _settings(self) -> Settings:
@@ -82,15 +90,16 @@ class Node:
         try:
             while not self._stopping:
                 self._attempt(self._turn)
-                self._take_calls(wait=not self._stages.urgent or time.monotonic() < self._resume_at)
+                self._take_calls(self._time_to_spare())
                 if (jump := ticks.follow_clock()) is not None:
                     log.warning("the clock moved by %+.0f s; no deadline moves with it", jump)
                     self._notes.append((Event.CLOCK, {"moved_seconds": round(jump)}))
         finally:
             ticks.stop()
             self._receiver.stop(_RECEIVER_PATIENCE)
+            self._console.stop()
             self._stages.stop_children()
-        self._take_calls(wait=False)
+        self._take_calls(0)
         self._attempt(self._finish)
         log.info("stopped")
 
@@ -107,9 +116,18 @@ class Node:
     def _posting(self, handler: Callable[[Any], None]) -> Callable[[object], None]:
         return lambda message: self._calls.put(partial(handler, message))
 
-    def _take_calls(self, *, wait: bool) -> None:
+    def _time_to_spare(self) -> float:
+        """The seconds until the next step is wanted, or one at most."""
+        if (recovering := self._resume_at - time.monotonic()) > 0:
+            return recovering
+        if self._stages.urgent:
+            return 0.0
+        wanted = max(self._stages.next_deadline, self._stepped + _COMMIT_SECONDS)
+        return min(1.0, max(0.0, wanted - self._database.clock.now()))
+
+    def _take_calls(self, patience: float) -> None:
         with suppress(Empty):
-            self._calls.get(block=wait, timeout=1)()
+            self._calls.get(timeout=patience)()
             while True:
                 self._calls.get_nowait()()
 
@@ -136,31 +154,37 @@ class Node:
 
     def _turn(self) -> None:
         due, self._due = self._due, set()
-        now = self._database.clock.now()
-        stepping = (
-            self._stages.urgent
-            or Tick.RETRIES in due
-            or (Tick.COMPLETION in due and self._stages.has_work(now))
-        )
-        if stepping:
-            self._reload()  # first, so that what is pushed right after an edit meets the new rules
-            self._instruct_receiver()
+        stepping = Tick.RETENTION in due or not self._time_to_spare()
+        if not (stepping or due):
+            return
+        self._reload()  # first, so that what is pushed right after an edit meets the new rules
+        self._instruct_receiver()
+        self._console.follow(self._settings)
         if Tick.RETENTION in due:
             with self._database.writing() as tx:
                 node = self._settings.node
                 retention.sweep(tx, self._folder, node.retention, round(_HEADROOM * self._needed_space()))
-        if stepping:
-            self._step(count_owed=Tick.RETRIES in due)
-            self._stages.start_children(self._settings)
+        if stepping or self._has_news():
+            self._step(count_owed=bool(due))
+        self._stages.start_children(self._settings)
+
+    def _has_news(self) -> bool:
+        """Whether a step would find anything. Asking costs far less, so an idle node uses next to nothing."""
+        changed = self._database.version() != self._version
+        return changed or bool(self._notes) or self._facts() != self._published
 
     def _step(self, *, count_owed: bool = False) -> None:
+        self._version = self._database.version()
         with self._database.writing() as tx:
+            self._stepped = tx.now
             for event, detail in self._notes:
                 tx.audit(event, **detail)
             self._stages.step(tx, self._settings)
             if count_owed:
                 self._owed = owed_bytes(tx)
-            self._publish(tx)
+            if (facts := self._facts()) != self._published:
+                tx.set_fact("node", facts)
+                self._published = facts
         self._notes.clear()
 
     def _needed_space(self) -> int:
@@ -184,16 +208,7 @@ class Node:
         )
 
     def _instruct_receiver(self) -> None:
-        node = self._settings.node
-        server = ServerSettings(
-            ae_title=node.ae_title,
-            host=node.host,
-            port=node.port,
-            senders=self._settings.senders,
-            tls=node.tls,
-            limits=node.limits,
-        )
-        orders = Orders(self._folder, server, self._needed_space())
+        orders = orders_for(self._settings, self._folder, self._needed_space())
         if self._receiver.due:
             self._receiver.start()
             self._orders = None
@@ -232,19 +247,27 @@ class Node:
             log.error("%s", text)
         self._problems[kind] = text
 
-    def _publish(self, tx: Transaction) -> None:
-        """Store what `status` cannot work out from the other tables."""
+    def _facts(self) -> dict[str, Any]:
+        """What `status` cannot work out from the other tables."""
         settings, stages = self._settings, self._stages
-        children = {"receiver": self._receiver, "worker": stages.worker, "sender": stages.sender}
-        facts = {
+        workers = {hand.name: hand.child for hand in stages.crew.hands}
+        children = {"receiver": self._receiver, **workers, "sender": stages.sender}
+        children |= {"console": self._console.child} if settings.console else {}
+        children |= {"fetcher": stages.fetching.child} if stages.fetching.child.running else {}
+        problems = (
+            *self._problems.values(),
+            *stages.crew.problems,
+            self._console.problem,
+            stages.alerts.problem,
+        )
+        return {
             **{key: getattr(settings.node, key) for key in ("ae_title", "host", "port")},
             "started": self._started,
             "ready": self._listening,
+            "console": self._console.url,
             "processes": {"node": os.getpid()} | {name: child.pid for name, child in children.items()},
             "destinations": list(settings.destinations),
+            "rules": [rule.name for rule in settings.rules],
             "models": sorted({rule.model.hash for rule in settings.rules}),
-            "problems": [text for text in (*self._problems.values(), stages.worker_problem) if text],
+            "problems": [text for text in problems if text],
         }
-        if facts != self._published:
-            tx.set_fact("node", facts)
-            self._published = facts

@@ -14,9 +14,8 @@ _JUMP_SECONDS = 2.0
 class Tick(Enum):
     """Each value is the period in seconds."""
 
-    COMPLETION = 0.1  # records what has arrived in one commit, and meets the deadlines
-    RETRIES = 0.5  # also the settings, dead children, and what a command has changed
-    RETENTION = 2.0
+    WATCH = 0.5  # the settings, the disk, dead children, and whether a command has changed the records
+    RETENTION = 2.0  # also a step, for what the time of day decides
 
 
 class _After(BaseTrigger):  # type: ignore[misc]

@@ -29,7 +29,7 @@ class SettingsWatcher:
         self._error: str | None = None
 
     def refresh(self) -> Reload | None:
-        """Take up an edit of the file, or a change of a model that it uses. None means that nothing is new."""
+        """Take up an edit of the file, or a change of its models. None means that nothing is new."""
         content, models = _read(self.path), _model_stamps(self.current)
         edited = (content, models) != (self._content, self._models)
         if edited:

@@ -223,6 +223,7 @@ def test_sigterm_stops_cleanly_and_deadlines_outlast_the_restart(node, pacs):
     node.edit(node={"quiet_seconds": 4})
     hasty = make_series()
     node.push(hasty)
+    node.command("pause", "--destination", "pacs")
     children = psutil.Process(node.process.pid).children()
     assert node.stop() == 0
     assert not any(child.is_running() for child in children)
@@ -231,6 +232,9 @@ def test_sigterm_stops_cleanly_and_deadlines_outlast_the_restart(node, pacs):
     assert "not running" in node.command("retry").stdout
 
     node.start()
+    node.wait_for(lambda: node.outbox("pacs")["pending"] == 3)
+    assert not pacs.offered  # a pause outlasts it too
+    node.command("resume", "--destination", "pacs")
     node.wait_for(lambda: len(made_from(pacs.stored, hasty)) == 3)
     assert not made_from(pacs.offered, patient)
     node.edit(node={"quiet_seconds": 0.2})

@@ -11,7 +11,7 @@ from pynetdicom.sop_class import Verification
 
 from engine.models.files import load_generator, save_model
 from engine.models.info import read_model_info
-from tests.support.node import PATIENT_NAME, SHARPEN, made_from, make_series, source_uid
+from tests.support.node import PATIENT_NAME, SHARPEN, corrected, made_from, make_series, source_uid
 from tests.support.peers import HOST, storescu
 
 
@@ -252,13 +252,6 @@ def test_two_patients_in_one_series_never_share_a_derived_series(node, pacs):
     ]
     assert len({(image.PatientID, image.SeriesInstanceUID) for image in pacs.stored}) == 2
     assert len(series_of(pacs.stored)) == 2
-
-
-def corrected(images):
-    images = copy.deepcopy(images)
-    for image in images:
-        image.PatientID, image.PatientName = "RIGHT", "Right^Person"
-    return images
 
 
 def test_a_corrected_patient_holds_what_is_unsent(node, pacs):

@@ -1,11 +1,15 @@
 """A real node in a process of its own, and small CT series to send to it."""
 
+import copy
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -13,6 +17,7 @@ import pydicom
 import yaml
 from pydicom import Dataset, FileMetaDataset, uid
 
+from dicomnode.cli import main
 from dicomnode.network.scu import send
 from dicomnode.records.database import reading
 from dicomnode.records.folder import DataFolder
@@ -59,6 +64,13 @@ def make_series(count=3, *, size=32, seed=0, **attributes):
         image.set_pixel_data(random.integers(900, 1100, (size, size), dtype=np.int16), "MONOCHROME2", 16)
         series.append(image)
     return series
+
+
+def corrected(images):
+    images = copy.deepcopy(images)
+    for image in images:
+        image.PatientID, image.PatientName = "RIGHT", "Right^Person"
+    return images
 
 
 def save(images, folder):
@@ -119,7 +131,7 @@ class Node:
         before = len(self.audit("settings"))
         self.settings = self.settings | sections | {"node": self.settings["node"] | sections.get("node", {})}
         self._write()
-        wait_until(lambda: len(self.audit("settings")) > before, "the edit")
+        self.wait_for(lambda: len(self.audit("settings")) > before, "the edit")
         assert self.audit("settings")[-1]["detail"]["taken"], self.log.read_text()[-1000:]
 
     def start(self):
@@ -171,8 +183,22 @@ class Node:
         return storescu(self.port, *self.save(images), **keywords)
 
     def command(self, *arguments, check=True):
-        command = [sys.executable, "-m", "dicomnode", *map(str, arguments), "--config", str(self.config)]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        """Run a command as the `dicomnode` script does, but for `serve` in this process, which is quicker."""
+        line = ["dicomnode", *map(str, arguments), "--config", str(self.config)]
+        if arguments[0] == "serve":
+            result = subprocess.run(
+                [sys.executable, "-m", *line], capture_output=True, text=True, timeout=120
+            )
+        else:
+            with (
+                patch.object(sys, "argv", line),
+                redirect_stdout(io.StringIO()) as out,
+                redirect_stderr(io.StringIO()) as errors,
+            ):
+                try:
+                    main()
+                except SystemExit as end:
+                    result = subprocess.CompletedProcess(line, end.code, out.getvalue(), errors.getvalue())
         assert not check or result.returncode == 0, result.stderr
         return result
 
@@ -198,7 +224,10 @@ class Node:
     def wait_for(self, condition, what="the node", timeout=120):
         def alive_and_met():
             assert self.process.poll() is None, "the node has stopped"
-            return condition()
+            began = time.thread_time()
+            if not (met := condition()):  # asking may use a tenth of a core, and no more
+                time.sleep(min(0.2, 9 * (time.thread_time() - began)))
+            return met
 
         try:
             return wait_until(alive_and_met, what, timeout)

@@ -21,9 +21,18 @@ def upgrade() -> None:
 def _add_columns() -> None:
     added: dict[str, dict[str, type[sa.types.TypeEngine]]] = {  # type: ignore[type-arg]
         "subjects": {"study_date": sa.Text, "description": sa.Text},
-        "series": {"received": sa.Text, "scanner": sa.Text, "number": sa.Integer, "description": sa.Text},
+        "series": {
+            "received": sa.Text,
+            "scanner": sa.Text,
+            "number": sa.Integer,
+            "to_pair": sa.Boolean,
+            "description": sa.Text,
+        },
         "images": {"place": sa.Text},
-        "jobs": {"created": sa.Text, "asked": sa.Text, "grade": sa.Text, "skip_existing": sa.Boolean},
+        "jobs": {
+            **dict.fromkeys(("created", "asked", "decided_by", "grade", "withheld"), sa.Text),
+            "skip_existing": sa.Boolean,
+        },
         "deliveries": {
             **dict.fromkeys(("stored_class", "stored_uid", "transaction_uid"), sa.Text),
             "deadline": sa.Float,
@@ -34,12 +43,8 @@ def _add_columns() -> None:
             op.add_column(table, sa.Column(name, kind()))
     op.add_column("deliveries", sa.Column("asks", sa.Integer(), nullable=False, server_default="0"))
     op.add_column("destinations", sa.Column("down", sa.Boolean(), nullable=False, server_default="0"))
-    op.create_index(
-        "ix_deliveries_transaction_uid",
-        "deliveries",
-        ["transaction_uid"],
-        sqlite_where=sa.text("transaction_uid IS NOT NULL"),
-    )
+    for table, name in (("deliveries", "transaction_uid"), ("series", "to_pair")):
+        op.create_index(f"ix_{table}_{name}", table, [name], sqlite_where=sa.text(f"{name} IS NOT NULL"))
     op.create_index("ix_subjects_last_seen", "subjects", ["last_seen"])
     op.create_index("ix_subjects_study_date", "subjects", ["study_date"])
 
