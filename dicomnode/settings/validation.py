@@ -44,9 +44,10 @@ class TopLevel(Section):
         return {key: value for key, value in data.items() if key not in empty}
 
 
-def validate(model: type[Model], document: Document) -> Model:
+def validate(model: type[Model], document: Document, **context: object) -> Model:
     try:
-        return model.model_validate(document.data, context={"folder": document.file.absolute().parent})
+        context["folder"] = document.file.absolute().parent
+        return model.model_validate(document.data, context=context)
     except ValidationError as error:
         errors = error.errors()
     # A misspelt key also leaves the right one missing, and a list of wrong items also counts as empty.
