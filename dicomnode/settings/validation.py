@@ -44,7 +44,7 @@ class TopLevel(Section):
         return {key: value for key, value in data.items() if key not in empty}
 
 
-def validate(model: type[Model], document: Document, **context: object) -> Model:
+def validate(model: type[Model], document: Document, /, **context: object) -> Model:
     try:
         context["folder"] = document.file.absolute().parent
         return model.model_validate(document.data, context=context)
