@@ -136,6 +136,7 @@ class Node:
 
     def start(self):
         with self.log.open("ab") as log:
+            logged = log.tell()
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "dicomnode", "serve", "--config", str(self.config)],
                 stdout=log,
@@ -143,7 +144,8 @@ class Node:
                 env=os.environ | self.environment,
                 start_new_session=True,
             )
-        self.wait_for(lambda: self.status()["ready"], "the node to listen")
+        self.wait_for(lambda: b"listening on" in self.log.read_bytes()[logged:], "the node to listen")
+        self.wait_for(lambda: self.status()["ready"], "the node to say so")
         return self
 
     def stop(self):
