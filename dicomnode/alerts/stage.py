@@ -17,7 +17,8 @@ from dicomnode.settings.pacs import Webhook
 log = logging.getLogger(__name__)
 
 _FACT = "alerted"  # the last audit row that the webhook has been told of; null while there is no webhook
-_GATHER_SECONDS = 1.0  # between looks, so that a series that is refused makes few alerts
+# Between looks. The time grows while one alert follows another, so that a flood of failures makes few.
+_GATHER_SECONDS, _GROWTH, _LONGEST_GATHER = 1.0, 1.25, 60.0
 _MOST_ROWS = 50_000  # looked at in one go
 _BUSY_SECONDS = 0.2
 
@@ -38,6 +39,7 @@ class Alerts:
         self._posting: Future[str | None] | None = None
         self._settings: Settings | None = None
         self._not_before = 0.0
+        self._gap = _GATHER_SECONDS
         self._failures = 0
 
     def step(self, tx: Transaction, settings: Settings) -> None:
@@ -77,7 +79,9 @@ class Alerts:
     def _gather(self, tx: Transaction, after: int, node: str) -> None:
         self._seen = min(tx.execute(_LAST).scalar_one(), after + _MOST_ROWS)
         self._unsent = alerts_for(tx.execute(_NEWS, {"after": after, "last": self._seen}), node)
-        self._not_before = tx.now + _GATHER_SECONDS
+        flood = self._unsent and tx.now < self._not_before + self._gap
+        self._gap = min(_GROWTH * self._gap, _LONGEST_GATHER) if flood else _GATHER_SECONDS
+        self._not_before = tx.now + self._gap
         if not self._unsent and self._seen > after:
             tx.set_fact(_FACT, {"row": self._seen})
 

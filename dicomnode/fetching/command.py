@@ -69,11 +69,13 @@ class Progress:
 
     def lines(self) -> Iterator[str]:
         ended: set[int] = set()
-        last_wait = None
+        last_wait, cost = None, 0.0
         while self.waiting and self._folder.claimant():
-            time.sleep(_POLL_SECONDS)
+            time.sleep(max(_POLL_SECONDS, 30 * cost))  # a long queue costs more to look at
             with reading(self._folder) as connection:
+                before = time.thread_time()
                 rows, self.waiting = queue.progress(connection, self._name, ended)
+                cost = time.thread_time() - before
             for row in rows:
                 if row.state != FetchState.WAITING:
                     ended.add(row.id)

@@ -57,14 +57,17 @@ class Fetcher:
         self._next_search: dict[str, float] = {}
         self._resting: dict[str, tuple[int, float]] = {}  # sources out of reach: failures, and until when
         self._moving: set[str] = set()  # sources at which C-MOVE worked last
-        self._not_before = 0.0
+        self._not_before: dict[
+            str | None, float
+        ] = {}  # by the request whose throttle it is; None for the node's
 
     def work(self) -> None:
         with closing(Database(self.orders.folder)) as self._database:
             while not self._stop.is_set():
                 self._search_on_schedule()
-                if not self._take_one():
-                    self._stop.wait(_POLL_SECONDS)
+                before = time.thread_time()
+                if not self._take_one():  # a long queue costs more to look at, and is looked at less often
+                    self._stop.wait(max(_POLL_SECONDS, 100 * (time.thread_time() - before)))
 
     def _search_on_schedule(self) -> None:
         orders, now = self.orders, datetime.now()
@@ -92,7 +95,7 @@ class Fetcher:
         orders, now = self.orders, time.monotonic()
         with self._database.writing() as tx:
             row = queue.next_row(tx, [name for name, (_, until) in self._resting.items() if now < until])
-            if row is None or now < self._not_before:
+            if row is None or now < self._not_before.get(_throttle(row), 0):
                 return False
             if row.source not in orders.sources:
                 _give_up(tx, row, f"{row.source} is no longer among the DICOM destinations")
@@ -138,7 +141,7 @@ class Fetcher:
             self._expect_arrival(row)
             self._moving.add(row.source)
         count = transfer.received or row.images or 0
-        self._not_before = started + count / rate if rate else 0
+        self._not_before[_throttle(row)] = started + count / rate if rate else 0
         log.info("fetched series %s from %s: %s", row.series_uid, row.source, counted(count, "image"))
         with self._database.writing() as tx:
             queue.update(tx, row, state=FetchState.DONE, images=count, reason=None)
@@ -187,6 +190,10 @@ class Fetcher:
                 queue.update(
                     tx, row, tries=row.tries + 1, next_try=tx.now + self._pause(row.tries + 1), reason=reason
                 )
+
+
+def _throttle(row: Record) -> str | None:
+    return str(row.request) if row.rate else None
 
 
 def _give_up(tx: Transaction, row: Record, reason: str) -> None:

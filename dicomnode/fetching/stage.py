@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from sqlalchemy import func, select, tuple_
 
@@ -82,7 +83,7 @@ class Fetching:
         sources = {name: one for name, one in settings.destinations.items() if isinstance(one, Destination)}
         return Orders(self._folder, settings.node, sources, settings.fetch)
 
-    def _hear(self, message: Arrived | Ended | Exited) -> None:
+    def _hear(self, message: Any) -> None:
         if not isinstance(message, Exited):
             self._take(message)
             return

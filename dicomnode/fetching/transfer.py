@@ -46,7 +46,7 @@ class Transfer:
         """Return the service that brought it. With `retrieve: auto`, the other follows one that fails."""
         services = {"get": ("C-GET", self._get), "move": ("C-MOVE", self._move)}
         order = ["move", "get"] if move_first else ["get", "move"]
-        failures = []
+        failures: list[str] = []
         for key in order if self.source.retrieve == "auto" else [self.source.retrieve]:
             name, bring = services[key]
             try:

@@ -6,11 +6,6 @@ from typing import Any
 
 from pydicom import uid
 from pynetdicom import status as tables
-from pynetdicom.sop_class import (
-    StudyRootQueryRetrieveInformationModelFind,
-    StudyRootQueryRetrieveInformationModelGet,
-    StudyRootQueryRetrieveInformationModelMove,
-)
 
 from dicomnode.network import attributes, commands, status
 from dicomnode.network.channel import CHUNK_SIZE
@@ -23,9 +18,9 @@ from dicomnode.network.negotiation import LOSSLESS, Context
 from dicomnode.network.part10 import FileMeta, is_uid
 from dicomnode.settings.network import Destination
 
-FIND = (str(StudyRootQueryRetrieveInformationModelFind), attributes.SYNTAX)
-GET = (str(StudyRootQueryRetrieveInformationModelGet), attributes.SYNTAX)
-MOVE = (str(StudyRootQueryRetrieveInformationModelMove), attributes.SYNTAX)
+FIND = ("1.2.840.10008.5.1.4.1.2.2.1", attributes.SYNTAX)
+GET = ("1.2.840.10008.5.1.4.1.2.2.3", attributes.SYNTAX)
+MOVE = ("1.2.840.10008.5.1.4.1.2.2.2", attributes.SYNTAX)
 
 # C-GET brings only what was proposed. These are the classes that scanners put in a CT series.
 GET_CLASSES = (

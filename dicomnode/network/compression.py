@@ -3,7 +3,7 @@
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.pixels import pixel_array
+from pydicom.pixels.utils import pixel_array
 
 from dicomnode.network.errors import Unsendable
 

@@ -38,7 +38,7 @@ def open_session(peer: WebPeer, url: str) -> requests.Session:
         if peer.user and peer.password:
             session.auth = (peer.user.encode(), peer.password.reveal().encode())  # type: ignore[assignment]
         if peer.token:
-            session.headers["Authorization"] = f"Bearer {peer.token.reveal()}".encode()
+            session.headers["Authorization"] = f"Bearer {peer.token.reveal()}"
     except MissingSecret as error:
         raise Unreachable(str(error)) from None
     return session

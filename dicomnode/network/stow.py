@@ -21,7 +21,7 @@ _SYNTAX_NOT_SUPPORTED, _COERCED = 0xC122, 0xB000
 _ABOUT_THE_OBJECT = (400, 409, 413, 415, 422)
 
 
-class _Client(DICOMwebClient):  # type: ignore[misc]
+class _Client(DICOMwebClient):
     """``store_instances`` encodes each object anew, and hides the answer. This posts a file as it is."""
 
     def __init__(self, destination: WebDestination) -> None:

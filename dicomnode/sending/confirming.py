@@ -18,7 +18,7 @@ from dicomnode.network.part10 import FileMeta
 from dicomnode.records import pauses
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
-from dicomnode.records.schema import DeliveryState, deliveries, series
+from dicomnode.records.schema import DeliveryState, JobState, deliveries, jobs, series
 from dicomnode.records.words import counted
 from dicomnode.settings import Settings
 from dicomnode.settings.network import Commitment, Destination
@@ -29,6 +29,9 @@ _LARGEST_REQUEST = 1000
 _UNCONFIRMED = deliveries.c.state == DeliveryState.UNCONFIRMED
 _UNASKED = deliveries.c.transaction_uid.is_(None)
 _WAITING_FOR = select(deliveries.c.destination).where(_UNCONFIRMED).distinct()
+_ROWS = select(deliveries, jobs.c.state.label("job_state"), jobs.c.destinations).select_from(
+    deliveries.outerjoin(jobs)
+)
 _KEEP = (
     deliveries.update()
     .where(deliveries.c.id == bindparam("row"))
@@ -116,7 +119,7 @@ def take_report(tx: Transaction, settings: Settings, report: Report) -> None:
 
 
 def _rows(tx: Transaction, *conditions: ColumnElement[bool]) -> Sequence[Record]:
-    return tx.execute(select(deliveries).where(*conditions)).all()
+    return tx.execute(_ROWS.where(*conditions)).all()
 
 
 def _finish(tx: Transaction, rows: Sequence[Record]) -> None:
@@ -129,13 +132,23 @@ def _finish(tx: Transaction, rows: Sequence[Record]) -> None:
         tx.execute(series.update().where(*kept).values(touched=tx.now))
 
 
+def _withdrawn(row: Record) -> bool:
+    """Whether its job was cancelled after it was sent, so that it must not be sent again."""
+    return row.job_id is not None and (
+        row.job_state == JobState.CANCELLED or row.destination not in row.destinations
+    )
+
+
 def _fail(tx: Transaction, settings: Settings, rows: Sequence[Record], reason: str, *, resend: bool) -> None:
     """Send again or ask again, and park what has had all its tries."""
     counts: Counter[tuple[int, str, bool]] = Counter()
+    _finish(tx, [row for row in rows if _withdrawn(row)])
     for row in rows:
         parked = row.asks + 1 >= (terms_of(settings, row.destination) or Commitment()).tries
         values: dict[str, object] = {"asks": 0 if parked else row.asks + 1, "error": reason}
-        if parked or resend:
+        if row.job_state == JobState.HELD:  # its patient was corrected while it was on its way
+            values["state"] = DeliveryState.HELD
+        elif parked or resend:
             values["state"] = DeliveryState.PARKED if parked else DeliveryState.PENDING
         else:
             values |= {"transaction_uid": None, "deadline": tx.now + settings.node.max_retry_seconds}

@@ -36,10 +36,12 @@ def free_port():
 def wait_until(condition, what="the condition", timeout=60):
     """Return the condition's first true value."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        before = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.02)
-    return value
+        time.sleep(min(0.15, max(0.02, 5 * (time.thread_time() - before))))  # leave the cores to the work
 
 
 def is_listening(port):
