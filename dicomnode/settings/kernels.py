@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+from pydantic import ValidationInfo, ValidatorFunctionWrapHandler, WrapValidator
 
 from dicomnode.settings.base import Mistake, Section
 from dicomnode.settings.document import Document
@@ -17,16 +17,15 @@ class KernelSetting(SiteKernel, Section):
     """Another name for a known kernel, or a curve."""
 
 
-def _once_each(written: object) -> object:
-    if isinstance(written, dict) and (name := repeated_name(written)):
-        raise Mistake("expected each kernel once, and an earlier line spells this one another way", name)
-    return written
-
-
-def _into_the_context(site: dict[str, KernelSetting], info: ValidationInfo) -> dict[str, KernelSetting]:
+def _into_the_context(
+    written: dict[str, object], read: ValidatorFunctionWrapHandler, info: ValidationInfo
+) -> dict[str, KernelSetting]:
     """The rules are read later, and check their kernels against this catalogue."""
+    site: dict[str, KernelSetting] = read(written)
+    if repeated := repeated_name(written):
+        raise Mistake("expected each kernel once, and an earlier line spells this one another way", repeated)
     catalogue = shipped_catalogue().extended(site)
-    for name, given in site.items():
+    for name, given in zip(written, site.values(), strict=True):
         if given.same_as and parse_kernel(given.same_as) in catalogue.aliases:
             raise Mistake("expected a kernel's own name, not one that has a same_as too", name, "same_as")
     if info.context is not None:
@@ -34,9 +33,7 @@ def _into_the_context(site: dict[str, KernelSetting], info: ValidationInfo) -> d
     return site
 
 
-SiteKernels = Annotated[
-    dict[KernelName, KernelSetting], BeforeValidator(_once_each), AfterValidator(_into_the_context)
-]
+SiteKernels = Annotated[dict[KernelName, KernelSetting], WrapValidator(_into_the_context)]
 
 
 class _OnlyKernels(TopLevel, extra="ignore"):

@@ -10,13 +10,13 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from engine.errors import DicomnodeError
-from engine.kernels.curves import GAIN_CAPS, Curve, Curves, Grade, Points, frequency_at, sharpness, weakest
+from engine.kernels.curves import GAIN_CAPS, Curve, Curves, Grade, Points, sharpness, weakest
 from engine.kernels.names import Kernel, Kind, parse_kernel
 from engine.kernels.site import KernelName, SiteKernel, as_points, repeated_name
 from engine.models.info import KernelPath
 
 CATALOGUE_FILE = Path(__file__).with_name("catalogue.toml")
-SHARP_FROM_LP_CM = 5.0  # the MTF50 from which a site's kernel with no telling name counts as sharp
+SOFTEST_SHARP = as_points((), 5.0, 8.0)  # from here, a site's kernel with no telling name counts as sharp
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def stem(kernel: Kernel) -> Kernel:
 def _site_entry(kernel: Kernel, given: SiteKernel) -> Entry:
     kind = given.kind or kernel.kind
     if kind is None:
-        kind = "sharp" if frequency_at(given.points, 0.5) >= SHARP_FROM_LP_CM else "soft"
+        kind = "sharp" if sharpness(given.points) >= sharpness(SOFTEST_SHARP) else "soft"
     return Entry(kernel, given.points, given.grade, given.source, kind=kind)
 
 

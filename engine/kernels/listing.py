@@ -50,7 +50,7 @@ def kernel_row(entry: Entry) -> Row:
 
 def path_rows(known: Repertoire) -> list[Row]:
     fields = {"soft", "middle", "sharp", "grade", "calibrated"}
-    return [path.model_dump(include=fields) for path in known.model.paths]
+    return [path.model_dump(include=fields) for path in known.paths]
 
 
 def usual_rows(known: Repertoire) -> list[Row]:

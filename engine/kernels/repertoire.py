@@ -1,7 +1,8 @@
 """What a model can convert, and which conversion a target means for a given source."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from engine.errors import NotConvertible
 from engine.kernels.body_parts import BodyPart
@@ -17,7 +18,8 @@ from engine.models.info import SHARP, SOFT, KernelPath, ModelInfo
 ENDS: dict[Kind, float] = {"soft": SOFT, "sharp": SHARP}
 
 
-def positions(path: KernelPath) -> dict[Kernel, float]:
+@lru_cache(maxsize=1024)
+def positions(path: KernelPath) -> Mapping[Kernel, float]:
     return {parse_kernel(name): position for name, position in path.positions.items()}
 
 
@@ -27,6 +29,14 @@ class Repertoire:
 
     model: ModelInfo
     catalogue: Catalogue = field(default_factory=shipped_catalogue)
+
+    @cached_property
+    def paths(self) -> list[KernelPath]:
+        """The model's paths, less those that a calibration of the same kernels has taken the place of."""
+        first: dict[tuple[str, ...], KernelPath] = {}
+        for path in self.model.paths:
+            first.setdefault(tuple(path.positions), path)
+        return list(first.values())
 
     @cached_property
     def trained(self) -> list[Kernel]:
@@ -102,7 +112,7 @@ class Repertoire:
         source, target = self._source(source), self.resolve(target)
         places = [
             (kernel, path, at)
-            for path in self._paths(source)
+            for path in sorted(self._paths(source), key=lambda path: not path.calibrated)
             for kernel, at in positions(path).items()
             if kernel != source
         ]
@@ -146,7 +156,7 @@ class Repertoire:
         )
 
     def _own(self, source: Kernel) -> list[KernelPath]:
-        return [path for path in self.model.paths if source in positions(path)]
+        return [path for path in self.paths if source in positions(path)]
 
     def _usual(self, source: Kernel, body_part: BodyPart) -> list[KernelPath]:
         path = usual_path(self.catalogue, source, body_part) if self._has_curve(source) else None

@@ -41,8 +41,8 @@ def test_one_slice_of_integers_with_a_padding_mask():
         ({"spacing_mm": 0}, "spacing_mm"),
         ({"padding": np.zeros((3, 3))}, "padding has shape"),
         ({"beta": 0.5}, "one target"),
-        ({"source": "B30f"}, "no conversion from siemens:B30f"),
-        ({"body_part": "spine"}, "BONE"),
+        ({"source": "B33f"}, "no conversion from siemens:B33f"),
+        ({"body_part": "spien"}, "spine"),
     ],
 )
 def test_bad_arguments(changes, message):
