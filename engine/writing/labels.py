@@ -88,10 +88,11 @@ def derivation(plan: Plan) -> str:
     conversion, path = plan.conversion, plan.conversion.path
     between = f"beta {conversion.beta:g} between {path.sharp} (0) and {path.soft} (1)"
     target = conversion.target_kernel or between
-    caution = f" ({conversion.caution})" if conversion.caution else ""
+    data = f"from {path.grade} data" if conversion.grade == "measured" or path.grade == "unpaired" else None
+    basis = "; ".join(filter(None, (data, conversion.caution)))
     return printable_ascii(
         f"Synthetic kernel conversion from {conversion.source_kernel} to {target}"
-        f"; model sha256:{plan.model_hash}; kernel curves: {conversion.grade}{caution}. "
+        f"; model sha256:{plan.model_hash}; kernel curves: {conversion.grade} ({basis}). "
         "Research software, not a cleared medical device."
     )[:800]
 

@@ -72,7 +72,7 @@ def test_a_second_scan_of_a_still_phantom_is_no_pair(ct, tmp_path, store):
         first, ConvolutionKernel="Br40f", PixelData=again.PixelData, SOPInstanceUID="1.2.3"
     )
     images.save(tmp_path, first, rescan)
-    with pytest.raises(DataError, match="Refused 1 x .* scanned twice"):
+    with pytest.raises(DataError, match=r"Refused 1 x .* scanned twice"):
         load_pairs([tmp_path], store, print)
 
 
