@@ -5,7 +5,8 @@
 #
 # The head and neck uses are those of Yang, Kim and Ye, "Continuous Conversion of CT Kernel using
 # Switchable CycleGAN with AdaIN". The model that ships has learnt the head from a phantom only, and a
-# series whose kernel it does not know is skipped with the reason: read the model card first.
+# conversion between kernels whose curves are estimates is held until you calibrate it: read the model card
+# first. Leave out send_to to try a rule on live traffic, and add max_age: 3d to keep priors out.
 
 senders:
   - {ae_title: CT1, host: 127.0.0.1}

@@ -25,6 +25,8 @@ _RULES = (
     {"name": "sharpen", "when": {"kernel": "soft"}, "convert_to": {"beta": 0}},
     {"name": "soften", "convert_to": {"beta": 1}},
 )
+# The demo's PACS is thrown away, and there would be nothing to show of a series that is held or skipped.
+_ALWAYS_SEND = {"send_to": "pacs", "allow_estimated": True, "skip_existing": False}
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 180  # with no progress at all; the first import of torch from a slow disk takes long
 
@@ -40,7 +42,8 @@ class DemoNode:
             "node": _peer(self.address) | node,
             "senders": [{"ae_title": SCANNER, "host": LOOPBACK}],
             "destinations": {"pacs": _peer(pacs)},
-            "rules": [rule | {"send_to": "pacs"} for rule in _RULES],
+            "rules": [rule | _ALWAYS_SEND for rule in _RULES],
+            "self_check": {"enabled": False},
         }
         self._config.write_text(yaml.safe_dump(settings))
 

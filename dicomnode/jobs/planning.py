@@ -51,6 +51,7 @@ class Planner:
         self._tx = tx
         self._settings = settings
         self._folder = folder
+        self._last: Decision | None = None
         self._jobs: dict[tuple[int, str], list[int] | None] = {}  # None while no rule has taken them
 
     def add(self, row: Record, arrival: Arrival, values: dict[str, Any]) -> None:
@@ -119,7 +120,8 @@ class Planner:
         self, row: Record, arrival: Arrival, run: int, *, rerun: bool = False
     ) -> tuple[list[int] | None, str | None]:
         """Return the new jobs, or the reason for none."""
-        planned = plan_jobs(self._tx, self._settings, row, arrival, run, any_age=rerun)
+        planned = plan_jobs(self._tx, self._settings, row, arrival, run, any_age=rerun, before=self._last)
+        self._last = planned.decision
         if planned.model is None:
             if not rerun:
                 self.skipped(row, arrival, str(planned.reason), **planned.detail)
@@ -140,21 +142,29 @@ class Planned:
     reason: str | None = None  # why there is no job
     model: ModelInfo | None = None  # of the jobs
     jobs: tuple[dict[str, Any], ...] = ()  # the columns of each
+    decision: Decision | None = None
 
 
 def plan_jobs(
-    tx: Transaction, settings: Settings, row: Record, arrival: Arrival, run: int, *, any_age: bool
+    tx: Transaction,
+    settings: Settings,
+    row: Record,
+    arrival: Arrival,
+    run: int,
+    *,
+    any_age: bool,
+    before: Decision | None = None,
 ) -> Planned:
     """What today's rules want for an image's series."""
     fetched = was_fetched(tx, row.uid)
     try:
-        decision = decide(settings, arrival.header, arrival.sender, any_age=any_age or fetched)
+        decision = decide(settings, arrival.header, arrival.sender, any_age=any_age or fetched, before=before)
         columns = tuple(_job_columns(arrival, decision, one, run, fetched) for one in decision.conversions)
     except Exception as error:  # noqa: BLE001 - a peer chose this header, and it must not stop the node
         return Planned({}, explain(error))
     detail = decision.as_json() | {"scanner": row.scanner}
     del detail["reason"]
-    return Planned(detail, decision.reason, decision.model if columns else None, columns)
+    return Planned(detail, decision.reason, decision.model if columns else None, columns, decision)
 
 
 def conversion_columns(plan: Plan) -> dict[str, Any]:

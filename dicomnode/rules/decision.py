@@ -100,9 +100,18 @@ class Decision:
 
 
 def decide(
-    settings: "Settings", header: Dataset, calling_ae: str | None, *, any_age: bool = False
+    settings: "Settings",
+    header: Dataset,
+    calling_ae: str | None,
+    *,
+    any_age: bool = False,
+    before: Decision | None = None,
 ) -> Decision:
-    """Take the first rule that matches. A skip is a decision with a reason; only damage raises."""
+    """Take the first rule that matches. A skip is a decision with a reason; only damage raises.
+
+    ``before`` is the decision for another image under the same settings. It spares trying hundreds of rules
+    on each slice of a series that none of them wants.
+    """
     try:
         frame = next(iter(convertible_frames(header).values()))
     except NotConvertible as error:
@@ -115,6 +124,8 @@ def decide(
     body = find_body_part(frame, settings.body_part_words)
     facts = Facts(frame, calling_ae and calling_ae.strip(), kernel, maker, body)
 
+    if before and before.rule is None and before.facts and before.facts.agree(facts):
+        return before
     seen = Decision(kernel=kernel, body_part=body.primary, body_part_evidence=body.decided_by, facts=facts)
     for count, rule in enumerate(settings.rules, 1):
         if rule.matches(facts):

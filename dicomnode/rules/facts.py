@@ -26,6 +26,13 @@ class Facts:
             self._read[keywords] = self._values(keywords)
         return self._read[keywords]
 
+    def agree(self, other: "Facts") -> bool:
+        """Whether another image is the same in all that has been asked about this one."""
+        known = ("calling_ae", "kernel", "maker", "body")
+        return all(getattr(self, name) == getattr(other, name) for name in known) and all(
+            other.values(keywords) == values for keywords, values in self._read.items()
+        )
+
     def _values(self, keywords: str) -> list[str]:
         *sequences, keyword = keywords.split(".")
         holders = [self.header]

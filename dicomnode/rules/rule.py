@@ -82,8 +82,10 @@ class Rule(Section):
     @model_validator(mode="after")
     def _kernels_are_the_models(self, info: ValidationInfo) -> Self:
         """A kernel that the model lacks would otherwise show only as series skipped, days later."""
-        catalogue = (info.context or {}).get("catalogue") or shipped_catalogue()
-        self._repertoire = known = Repertoire(self.model, catalogue)
+        context = info.context or {}
+        own = Repertoire(self.model, context.get("catalogue") or shipped_catalogue())
+        shared = context.setdefault("repertoires", {})  # each works out its kernels once
+        self._repertoire = known = shared.setdefault(self.model.file, own)
         if self.stand_in is not None and not known.knows(known.named(self.stand_in)):
             raise Mistake(_not_the_models(self.stand_in, known, "a kernel that the model converts"), "from")
         for index, target in enumerate(self.convert_to):

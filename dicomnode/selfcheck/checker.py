@@ -18,13 +18,13 @@ from dicomnode.service.child import Link
 from engine.errors import ImplausibleResult
 from engine.models.info import read_model_info
 from engine.reading import Slice, convertible_frames, iter_slices, read_dataset
-from trainer.data.matching import confirm, geometry
+from trainer.data.likeness import FLOOR_HU, ONLY_AIR
+from trainer.data.matching import geometry, objection
 
 if TYPE_CHECKING:
     from engine.inference import Engine
 
 _STUCK_SECONDS = 900
-_FLOOR_HU = -1024.0  # scanners clip here, so nothing below it counts as an error
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class _Read:
 
 def look(task: Task) -> Findings:
     matched: list[tuple[_Read, _Read]] = []
-    counts = [0, 0]
+    counts, partners = [0, 0], 0
     for place in task.places:
         first, second = (_read(files, task.samples) for files in place)
         counts = [
@@ -44,16 +44,20 @@ def look(task: Task) -> Findings:
         for key in first:
             taken: set[_Read] = set()
             for one, other in product(first[key], second[key]):  # several phases may lie at one place
-                if not taken & {one, other} and confirm(one.slice, other.slice):
+                if taken & {one, other}:
+                    continue
+                # Slices of air, as above a head, say nothing either way.
+                if (why := objection(one.slice, other.slice)) in (None, ONLY_AIR):
                     taken |= {one, other}
-                    matched.append((one, other))
+                    partners += 1
+                    matched += [] if why else [(one, other)]
     if not matched:
         return Findings()
     if task.keep_in is not None:
         _keep(matched, task.keep_in)
     sample = [(one.slice, other.slice) for one, other in spread(matched, task.slices)]
     errors = tuple(_measure(sample, direction) for direction in task.directions)
-    return Findings(len(matched), (counts[0] == len(matched), counts[1] == len(matched)), errors)
+    return Findings(len(matched), (counts[0] == partners, counts[1] == partners), errors)
 
 
 def _read(files: list[Path], samples: int) -> defaultdict[tuple[float, ...], list[_Read]]:
@@ -89,7 +93,7 @@ def _measure(sample: list[tuple[Slice, Slice]], direction: Direction) -> Error |
             return explain(error)
         inside = ~(source.padding | real.padding)
         images = np.maximum(
-            [converted[inside], source.hu[inside], real.hu[inside]], _FLOOR_HU, dtype=np.float64
+            [converted[inside], source.hu[inside], real.hu[inside]], FLOOR_HU, dtype=np.float64
         )
         squares += np.square(images[:2] - images[2]).sum(axis=1)
         pixels += int(inside.sum())

@@ -1,7 +1,7 @@
 """The self-check's errors by scanner and conversion, and what counts as a rise.
 
 The measure is the share of the difference between the two kernels that a conversion leaves. Dose and patient
-size move that far less than the error in HU.
+size scale both alike, so they largely cancel.
 """
 
 import logging
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _BASELINE_EXAMS = 10  # the first ones, not the latest, so that a slow drift shows too
 _SETTLED_EXAMS = 3
 _RISE, _EARLY_RISE = 1.5, 2.0  # times the baseline; the second while it rests on fewer exams than that
+_LEAST_RISE = 0.1  # a share that is small to begin with differs by half between patients
 
 _KEY = (checks.c.scanner, checks.c.source, checks.c.target)
 _NEWEST = select(func.max(checks.c.id).label("id"), func.count().label("checks")).group_by(*_KEY).subquery()
@@ -43,7 +44,9 @@ def record(
     if baseline is None:
         limit = 1.0  # no better than leaving the image alone
     else:
-        limit = baseline * (_RISE if len(usual) >= _SETTLED_EXAMS else _EARLY_RISE)
+        limit = max(
+            baseline * (_RISE if len(usual) >= _SETTLED_EXAMS else _EARLY_RISE), baseline + _LEAST_RISE
+        )
         limit = min(limit, 1.0) if baseline < 1 else limit
     risen = rmse / unconverted > limit
     measured = {"rmse": round(rmse, 3), "unconverted_rmse": round(unconverted, 3)}

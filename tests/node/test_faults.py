@@ -10,6 +10,7 @@ import pytest
 from pydicom.uid import generate_uid
 
 from benchmarks.faults import run_kills
+from dicomnode.records.folder import DataFolder
 from tests.support.images import load, sibling, with_codestream
 from tests.support.needs import missing
 from tests.support.node import SHARPEN, Node, made_from, make_series
@@ -257,7 +258,7 @@ def test_a_lost_database_is_rebuilt_from_the_images_as_the_manual_says(pacs, tmp
         assert "there is no node.db" in node.command("serve", check=False).stderr
 
         old = node.folder.root.rename(tmp_path / "old")
-        node.start().stop()
+        node.command("model", "use", DataFolder(old).model(DataFolder(old).chosen_hash()))
         for path in (*old.glob("inbox/*"), *old.glob("images/*")):
             path.rename(node.folder.inbox / path.name)
         node.start().settle()

@@ -166,7 +166,8 @@ def test_a_bounded_set_is_kept_for_calibrate_even_of_unknown_kernels_and_goes_wi
         ("0.2 0.35 0.2 0.31 0.35 0.2", "...!!."),  # a young baseline is given more room
         ("1.1 0.5", "!."),  # worse than no conversion needs no baseline
         ("0.2 " * 10 + "0.24 0.26 0.28 0.29 " * 5 + "0.31", "." * 30 + "!"),  # a slow drift
-        ("0.4 0.4 0.4 switch 0.1 0.1 0.1 0.2", "......!"),
+        ("0.4 0.4 0.4 switch 0.1 0.1 0.1 0.25", "......!"),
+        ("0.073 0.079 0.073 0.117", "...."),  # as two patients on one scanner differ
         ("0.2 0.2 0.2 switch 0.4", "...!"),
         ("0.2 0.5 accept 0.55 0.5 0.9", ".!..!"),
     ],

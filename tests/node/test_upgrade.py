@@ -1,12 +1,10 @@
 """A data folder as release 0.1.0 left it.
 
-``data-folder-0.1.0.json`` is the text form of one that the real 0.1.0 made from synthetic images, with a
-model of one channel, and was killed in. It has five series of two images, each named for its state.
+``tests/released/data-folder-0.1.0.json`` is the text form of one that the real 0.1.0 made from synthetic
+images, and was killed in. It has five series of two images, each named for its state.
 """
 
-import base64
 import json
-import lzma
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -16,12 +14,14 @@ import pytest
 
 from dicomnode.jobs.models import pin_model
 from dicomnode.records.database import Database
-from dicomnode.settings import chosen_model, load_settings
+from dicomnode.settings import load_settings
 from engine.models.info import read_model_info
-from tests.support.node import SHARPEN, Node, made_from
+from tests.support.node import Node, made_from
 
-OLD = json.loads(Path(__file__).with_name("data-folder-0.1.0.json").read_text())
-MODEL = OLD["model"]["hash"]
+RELEASED = Path(__file__).parents[1] / "released"
+OLD = json.loads((RELEASED / "data-folder-0.1.0.json").read_text())
+OLD_MODEL = read_model_info(RELEASED / "model-format-1.safetensors")
+MODEL = OLD_MODEL.hash
 
 
 @pytest.fixture
@@ -42,12 +42,11 @@ def restore(node, objects):
     for name, dataset in objects.items():
         (node.folder.root / name).parent.mkdir(exist_ok=True)
         dataset.save_as(node.folder.root / name)
-    node.folder.model(MODEL).write_bytes(lzma.decompress(base64.b64decode(OLD["model"]["xz"])))
+    node.folder.model(MODEL).write_bytes(OLD_MODEL.file.read_bytes())
 
 
 def test_it_opens_whole_and_its_work_is_finished(pacs, objects, tmp_path):
-    rules = [SHARPEN | {"model": f"data/models/{MODEL}.safetensors"}]
-    node = Node(tmp_path, {"pacs": pacs.port}, rules=rules, retention="100000d")
+    node = Node(tmp_path, {"pacs": pacs.port}, retention="100000d")
     restore(node, objects)
     with closing(sqlite3.connect(node.folder.database)) as connection:
         hashes = [row for (row,) in connection.execute("SELECT hash FROM audit ORDER BY id")]
@@ -84,14 +83,14 @@ def test_it_opens_whole_and_its_work_is_finished(pacs, objects, tmp_path):
         assert {one.SOPInstanceUID: one.PixelData for one in ready}.items() <= {
             one.SOPInstanceUID: one.PixelData for one in pacs.stored
         }.items()
-        assert {row["model"] for row in node.audit("converted")} == {MODEL}
+        assert {row["model"] for row in node.audit("converted")} == {MODEL}  # for the unread series too
+        assert node.status()["model"] == {"hash": MODEL, "newer": read_model_info().hash}
         assert [row["hash"] for row in node.audit()][: len(hashes)] == hashes
         assert "intact" in node.command("audit", "verify", "--expect", hashes[-1]).stdout
         assert "rule sharpen: ge:STANDARD to ge:LUNG" in node.command("audit", "--accession", "sent").stdout
 
 
-def test_the_node_keeps_the_model_that_came_with_it_until_a_person_switches(objects, tmp_path, monkeypatch):
-    monkeypatch.setattr(chosen_model, "_FIRST_SHIPPED", MODEL)  # the real one is too large to keep here
+def test_the_node_keeps_the_model_that_came_with_it_until_a_person_switches(objects, tmp_path):
     node, shipped = Node(tmp_path, {"pacs": 104}), read_model_info().hash
     restore(node, objects)
     settings = load_settings(node.config)

@@ -158,3 +158,10 @@ def test_the_example_rules_for_head_and_neck(examples, part, protocol, kernel, r
 def test_the_example_rules_on_real_ct(examples, ct, series, rule, expected):
     decision = decide(examples, read_dataset(min((ct / "test" / series).iterdir()), pixels=False), "CT1")
     assert (decision.rule, results(decision)) == (rule, [expected])
+
+
+def test_an_earlier_decision_is_reused_only_while_all_that_the_rules_ask_is_the_same(tmp_path):
+    settings = with_rules(tmp_path, {"when": {"description": "thin", "KVP": 120}})
+    first = decide(settings, header(SeriesDescription="thick", KVP=120), "CT1")
+    assert decide(settings, header(SeriesDescription="thick", InstanceNumber=2), "CT1", before=first) is first
+    assert decide(settings, header(SeriesDescription="thin", KVP=120), "CT1", before=first).rule == "r0"
