@@ -8,6 +8,7 @@ Needs DICOMNODE_TEST_DATA, DCMTK and Orthanc.
 """
 
 import argparse
+import os
 import shutil
 import statistics
 import tempfile
@@ -68,10 +69,12 @@ def in_outbox(node):
 
 def receiving(node, files, scratch):
     spent = {}
+    os.sync()  # so that neither pays for writing out what came before
     with cpu_of(node, ("receiver", "node"), len(files), spent):
         ours = timed(storescu, node.port, *files)
         node.settle()
     with orthanc(scratch / "orthanc") as peer:
+        os.sync()
         theirs = timed(storescu, peer.port, *files, called=peer.ae_title)
     shutil.rmtree(scratch / "orthanc")
     return len(files) / ours, len(files) / theirs, *spent.values()
@@ -121,7 +124,7 @@ def main():
         series = (make_series(scratch / "series", options.images) for _ in range(2 * options.runs))
         with (
             storescp(scratch / "pacs", "--fork", nagle=True) as pacs,
-            Node(scratch / "node", {"pacs": pacs.port}, rules=[], retention="0") as node,
+            Node(scratch / "node", {"pacs": pacs.port}, rules=[]) as node,
         ):
             node.wait_for(lambda: node.status()["device"], "the worker, whose start would take a core")
             print(f"{'images/s':10}{'dicomnode':>10}{'peer':>7}{'ratio':>24}   CPU ms/image: child + main")

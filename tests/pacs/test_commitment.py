@@ -1,6 +1,6 @@
 """Storage commitment as a user (PS3.4 annex J)."""
 
-from dicomnode.records import actions, incidents
+from dicomnode.records import actions, cancelling
 from dicomnode.records.database import writing
 from dicomnode.records.search import Filters
 from tests.support.node import at, make_series
@@ -115,7 +115,7 @@ def test_what_was_cancelled_after_it_was_stored_is_not_sent_again(node, careless
     node.push(images)
     [request] = node.wait_for(lambda: careless.requests)
     with writing(node.folder) as tx:
-        assert incidents.cancel(tx, Filters(series_uid=images[0].SeriesInstanceUID)).deliveries == 1
+        assert cancelling.cancel(tx, Filters(series_uid=images[0].SeriesInstanceUID)).deliveries == 1
     careless.report_later(node.port, request)
     node.settle()
     assert (len(careless.offered), node.flags(images)) == (2, {})
