@@ -69,7 +69,6 @@ def _password(from_stdin: bool) -> str:
 
 def _done(config: Path, name: str, change: str) -> None:
     from dicomnode.console.logins import user_name
-    from dicomnode.records.actions import system_user
     from dicomnode.records.database import writing
     from dicomnode.records.events import Event
     from dicomnode.records.folder import DataFolder
@@ -79,4 +78,4 @@ def _done(config: Path, name: str, change: str) -> None:
     folder = DataFolder(data_dir_of(config))
     if folder.database.exists():  # before the first start there is no audit yet
         with writing(folder) as tx:
-            tx.audit(Event.USERS, user=system_user(), login=user_name(name), change=change)
+            tx.audit(Event.USERS, user=tx.user, login=user_name(name), change=change)

@@ -10,6 +10,7 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 from dicomnode.settings.base import Duration, ExistingFile, Host, OneOrMany, Port, RelativePath, Section
 from dicomnode.settings.document import Document
 from dicomnode.settings.network import NodeTls
+from dicomnode.settings.secrets import Secret
 from dicomnode.settings.validation import TopLevel, validate
 
 LOGINS_FILE = "console-logins.json"
@@ -41,6 +42,7 @@ class Console(Section):
     tls: ConsoleTls | None = None
     proxies: OneOrMany[IPvAnyNetwork] = ()  # reverse proxies whose X-Forwarded-For and -Proto are believed
     logins: RelativePath = Path(LOGINS_FILE)  # password hashes and the secret
+    secret: Secret | None = None  # signs the CSRF tokens, in place of the secret in that file
     idle_timeout: Annotated[Duration, Field(gt=0)] = 1800  # a session ends after this long unused
     session_limit: Annotated[Duration, Field(gt=0)] = 12 * 3600  # and after this long in any case
 
