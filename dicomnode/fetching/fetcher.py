@@ -133,7 +133,7 @@ class Fetcher:
         orders, started = self.orders, time.monotonic()
         rate, uids = row.rate or orders.fetch.images_per_second, (row.study_uid, row.series_uid)
         transfer = Transfer(
-            orders.folder, orders.node, source, *uids, rate, space, self._link.send, self._stop
+            orders.folder, orders.node, source, *uids, row.images, rate, space, self._link.send, self._stop
         )
         service = transfer.run(move_first=row.source in self._moving)
         self._moving.discard(row.source)

@@ -14,3 +14,7 @@ _FETCHED = select(
 
 def was_fetched(tx: Transaction, series_uid: str) -> bool:
     return bool(tx.execute(_FETCHED, {"uid": series_uid}).scalar())
+
+
+def is_fetching(tx: Transaction) -> bool:
+    return bool(tx.execute(select(exists().where(fetches.c.state == FetchState.WAITING))).scalar())

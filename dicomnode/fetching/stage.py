@@ -11,6 +11,7 @@ from sqlalchemy import func, select, tuple_
 
 from dicomnode.fetching import queue
 from dicomnode.fetching.fetcher import Orders
+from dicomnode.fetching.marks import is_fetching
 from dicomnode.receiving.receiver import Arrived, Ended
 from dicomnode.records.database import Transaction
 from dicomnode.records.folder import DataFolder
@@ -68,7 +69,7 @@ class Fetching:
     def _has_work(tx: Transaction, settings: Settings) -> bool:
         if any(entry.hours.contains(datetime.now()) for entry in settings.fetch.schedule):
             return True
-        if not tx.execute(_ANY_WAITING).first():
+        if not is_fetching(tx):
             return False
         return tx.execute(_ANY_WAITING.where(queue.within_hours(tx))).first() is not None
 

@@ -18,6 +18,7 @@ from dicomnode.settings.network import Destination
 from dicomnode.settings.node import NodeSection
 from engine.errors import DicomnodeError
 
+_LEEWAY, _LARGEST_SERIES = 1000, 30_000  # a series can grow after it was listed
 _LONGEST_PAUSE = 5.0  # inside a C-GET, or the archive would give up. The rest is made up between series.
 
 
@@ -36,6 +37,7 @@ class Transfer:
     source: Destination
     study_uid: str
     series_uid: str
+    images: int | None  # as the archive listed it
     rate: float | None
     space_to_leave: int
     announce: Callable[[Arrived | Ended], None]
@@ -102,9 +104,10 @@ class Transfer:
         yield from chunks
 
     def _move(self) -> None:
+        most = 2 * self.images + _LEEWAY if self.images else _LARGEST_SERIES
         try:
             self.received = archive.move(
-                self.source, self.node.ae_title, self.study_uid, self.series_uid, self.stop
+                self.source, self.node.ae_title, self.study_uid, self.series_uid, most, self.stop
             )
         except Unreachable:
             raise

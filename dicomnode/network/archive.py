@@ -1,5 +1,6 @@
 """C-FIND, C-GET and C-MOVE in the Study Root model (PS3.4 annex C)."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -101,15 +102,26 @@ def get(
         )
 
 
-def move(source: Destination, own_ae: str, study_uid: str, series_uid: str, stop: Stop | None = None) -> int:
-    """Have a series sent to the node's own port. Return how many objects the archive says that it sent."""
-    request = Command(commands.MOVE, 0, MOVE[0], has_dataset=True, move_destination=own_ae)
+def move(
+    source: Destination, own_ae: str, study_uid: str, series_uid: str, most: float, stop: Stop | None = None
+) -> int:
+    """Have a series sent to the node's own port. Return how many objects the archive says that it sent.
+
+    An archive that ignores the keys could send all that it has, so more than ``most`` aborts the move.
+    """
+    request = Command(commands.MOVE, commands.OWN_MOVE_ID, MOVE[0], has_dataset=True, move_destination=own_ae)
     with closing(Client(source, own_ae, [MOVE], stop)) as client:
-        return _retrieve(client, MOVE, request, study_uid, series_uid, None)
+        return _retrieve(client, MOVE, request, study_uid, series_uid, None, most)
 
 
 def _retrieve(
-    client: Client, context: Context, request: Command, study_uid: str, series_uid: str, serve: Serve | None
+    client: Client,
+    context: Context,
+    request: Command,
+    study_uid: str,
+    series_uid: str,
+    serve: Serve | None,
+    most: float = math.inf,
 ) -> int:
     if not (is_uid(study_uid) and is_uid(series_uid)):  # an empty key or a wildcard could match the archive
         raise ProtocolError("found a study or series with no valid UID, which is not safe to ask for")
@@ -121,6 +133,8 @@ def _retrieve(
         context, request, attributes.encode(keys), serve, _RETRIEVE_SECONDS
     ):
         completed, failed = max(completed, response.completed), max(failed, response.failed)
+        if completed + failed + response.remaining > most:
+            raise ProtocolError("it began to send far more than the series holds, and was stopped")
         only_warned = code == 0xB000 and completed
         if code not in status.PENDING and (failed or not (code == status.SUCCESS or only_warned)):
             table = tables.QR_GET_SERVICE_CLASS_STATUS if serve else tables.QR_MOVE_SERVICE_CLASS_STATUS

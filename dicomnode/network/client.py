@@ -81,7 +81,7 @@ class Client:
         patience: float = 0,
     ) -> Iterator[tuple[int, Command, bytes]]:
         """Make a request, and yield each answer with its status and dataset, up to the final one."""
-        self._farewell, self._message_id = pdu.ABORT, next(self._message_ids)
+        self._farewell, self._message_id = pdu.ABORT, request.message_id or next(self._message_ids)
         request = replace(request, message_id=self._message_id)
         self.channel.link.allow(self._timeout, "it to take the object", sustained=True)
         self.channel.write_message(self.accepted[context], request, dataset)

@@ -19,12 +19,16 @@ ACTION = 0x0130
 CANCEL = 0x0FFF
 RESPONSE = 0x8000
 
+# Of the node's every C-MOVE. Archives pass it on with each object; the AE title that they give is unreliable.
+OWN_MOVE_ID = 0xD1C0
+
 _ELEMENT = struct.Struct("<HHI")  # group, element, length
 _NO_DATASET = 0x0101
 _SOP_CLASS, _FIELD, _MESSAGE_ID, _ANSWERED_ID, _PRIORITY = 0x0002, 0x0100, 0x0110, 0x0120, 0x0700
 _DATASET_TYPE, _STATUS, _COMMENT, _SOP_INSTANCE = 0x0800, 0x0900, 0x0902, 0x1000
 _REQUESTED_CLASS, _REQUESTED_INSTANCE, _EVENT_TYPE, _ACTION_TYPE = 0x0003, 0x1001, 0x1002, 0x1008
-_MOVE_DESTINATION, _MOVE_ORIGINATOR, _COMPLETED, _FAILED, _WARNED = 0x0600, 0x1030, 0x1021, 0x1022, 0x1023
+_MOVE_DESTINATION, _COMPLETED, _FAILED, _WARNED = 0x0600, 0x1021, 0x1022, 0x1023
+_REMAINING, _ORIGINATOR_ID = 0x1020, 0x1031
 _PRIORITIES = {STORE: 0, FIND: 2, GET: 2, MOVE: 2}  # medium and low: fetching gives way to clinical work
 
 
@@ -48,9 +52,10 @@ class Command:
     comment: str = ""
     type_id: int | None = None  # of an action or an event
     move_destination: str = ""
-    move_originator: str = ""  # of a C-STORE: who asked for the C-MOVE that it is part of
+    own_move: bool = False  # of a C-STORE: it is part of a C-MOVE that had OWN_MOVE_ID
     completed: int = 0  # sub-operations of a retrieval, with or without a warning
     failed: int = 0
+    remaining: int = 0
 
     def response(self, status: int, comment: str = "") -> "Command":
         return Command(
@@ -106,7 +111,8 @@ class Command:
             numbers.get(_STATUS),
             decode_text(values.get(_COMMENT, b"")[:256]),
             numbers.get(_EVENT_TYPE),
-            move_originator=decode_text(values.get(_MOVE_ORIGINATOR, b"")),
+            own_move=numbers.get(_ORIGINATOR_ID) == OWN_MOVE_ID,
             completed=numbers.get(_COMPLETED, 0) + numbers.get(_WARNED, 0),
             failed=numbers.get(_FAILED, 0),
+            remaining=numbers.get(_REMAINING, 0),
         )

@@ -28,9 +28,9 @@ class IncomingObject:
     """
 
     def __init__(
-        self, meta: FileMeta, channel: Channel, buffer: memoryview, max_size: int, move_originator: str = ""
+        self, meta: FileMeta, channel: Channel, buffer: memoryview, max_size: int, own_move: bool = False
     ) -> None:
-        self.move_originator = move_originator
+        self.own_move = own_move
         self.sop_class_uid = meta.sop_class_uid
         self.sop_instance_uid = meta.sop_instance_uid
         self.transfer_syntax_uid = meta.transfer_syntax_uid

@@ -117,7 +117,7 @@ class Session:
                 elif command.field == commands.STORE and command.has_dataset and rights.store:
                     meta = FileMeta(command.sop_class_uid or sop_class, command.sop_instance_uid, syntax)
                     incoming = IncomingObject(
-                        meta, channel, buffer, self._limits.max_object_size, command.move_originator
+                        meta, channel, buffer, self._limits.max_object_size, command.own_move
                     )
                     response = command.response(*self._store(association, incoming))
                     incoming.discard()

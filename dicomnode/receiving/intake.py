@@ -8,6 +8,7 @@ from functools import partial
 
 from sqlalchemy import bindparam, select
 
+from dicomnode.fetching.marks import is_fetching, was_fetched
 from dicomnode.jobs import lifecycle
 from dicomnode.jobs.planning import Planner
 from dicomnode.receiving import inbox
@@ -92,6 +93,8 @@ class _Batch:
         if kept is not None or not path.exists():
             return None
         arrival = read_arrival(path)
+        if arrival.fetched and arrival.series_uid and not was_fetched(self._tx, arrival.series_uid):
+            self._not_asked_for(arrival)
         placement = self._placer.place(arrival, sending)
         row = placement.series
         state = self._state_of(arrival, placement)
@@ -130,6 +133,13 @@ class _Batch:
         for series_id, count in self._placer.added.items():
             update = series.update().where(series.c.id == series_id)
             self._tx.execute(update.values(image_count=series.c.image_count + count))
+
+    def _not_asked_for(self, arrival: Arrival) -> None:
+        if is_fetching(self._tx):
+            arrival.state = ImageState.FOREIGN
+            arrival.reason = "the archive sent it in place of what was fetched"
+        else:  # another program's move has the same message ID
+            arrival.fetched = False
 
     def _state_of(self, arrival: Arrival, placement: Placement) -> ImageState:
         """Settle what becomes of an earlier copy, and return the state in which this one starts."""

@@ -26,7 +26,6 @@ class Orders:
     folder: DataFolder
     server: ServerSettings
     needed_space: int  # bytes that must be free to take another object
-    own_titles: frozenset[str] = frozenset()  # under which the node asks for a C-MOVE
 
 
 def orders_for(settings: "Settings", folder: DataFolder, needed_space: int) -> Orders:
@@ -41,9 +40,7 @@ def orders_for(settings: "Settings", folder: DataFolder, needed_space: int) -> O
         tls=node.tls,
         limits=node.limits,
     )
-    return Orders(
-        folder, server, needed_space, frozenset(one.calling_ae_title or node.ae_title for one in peers)
-    )
+    return Orders(folder, server, needed_space)
 
 
 @dataclass(frozen=True)
@@ -91,9 +88,8 @@ class _Listener:
         try:
             free, needed = folder.free_bytes(), self.orders.needed_space
             if free >= needed:
-                fetched = incoming.move_originator in self.orders.own_titles
                 origin = (association.calling_ae, association.address)
-                name = inbox.store(folder.inbox, incoming.chunks(), *origin, fetched=fetched)
+                name = inbox.store(folder.inbox, incoming.chunks(), *origin, fetched=incoming.own_move)
                 if first_failure:
                     self._short.discard(association.id)
                 self._link.send(Arrived(name, association.id))

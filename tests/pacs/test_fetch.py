@@ -16,7 +16,8 @@ from dicomnode.cli import app
 from dicomnode.fetching import pacing, search
 from dicomnode.fetching.fetcher import run_name
 from dicomnode.fetching.marks import BACKGROUND
-from dicomnode.network.archive import Finder, get
+from dicomnode.network.archive import Finder, get, move
+from dicomnode.network.errors import ProtocolError
 from dicomnode.network.scu import send
 from dicomnode.records import pauses
 from dicomnode.records.database import reading, writing
@@ -25,7 +26,7 @@ from dicomnode.settings import load_settings
 from dicomnode.settings.pacs import ScheduledFetch
 from tests.support.needs import program
 from tests.support.node import SHARPEN, Node, at, made_from, make_series
-from tests.support.peers import Peer, free_port, is_listening, orthanc, running
+from tests.support.peers import HOST, Peer, dcmtk, free_port, is_listening, orthanc, running
 
 
 def exam(count=3, **attributes):
@@ -167,6 +168,28 @@ def test_an_archive_that_ignores_keys_cannot_bring_another_patient(node, careles
     assert not queued(node, other)
     assert not node.audit("received", of=other)
     fetch(node, "--cancel")
+
+
+def test_a_move_that_brings_more_than_was_asked_converts_only_that(node, careless):
+    source = at(careless.port, ae_title="ARCHIVE", retrieve="move")
+    node.edit(destinations={"pacs": source}, senders=[{"ae_title": "ARCHIVE", "host": HOST}])
+    wanted, other = exam(1), exam(1)
+    careless.holdings, careless.node_port = other + wanted, node.port
+    fetch_study(node, wanted)
+    node.settle()
+    assert made_from(careless.stored, wanted) == careless.stored != []
+    assert "in place of what was fetched" in node.audit("decided", of=other)[0]["detail"]["reason"]
+    with pytest.raises(ProtocolError, match="far more"):
+        move(careless.destination(), "KERNELNODE", "1.2", "1.2.3", most=1)
+
+
+def test_a_move_by_hand_under_the_nodes_title_is_ordinary_traffic(node, pacs):
+    images = exam(1)
+    pacs.upload(*node.save(images))
+    keys = ["-k", "QueryRetrieveLevel=STUDY", "-k", f"StudyInstanceUID={images[0].StudyInstanceUID}"]
+    dcmtk("movescu", pacs.port, "--study", *keys, called="PACS", calling="KERNELNODE")
+    node.settle()
+    assert len(made_from(pacs.datasets(), images)) == 1
 
 
 def test_an_archive_that_cuts_its_answers_short_is_asked_in_smaller_spans(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from pydicom import Dataset, uid
-from pynetdicom import AE, build_role, evt, sop_class
+from pynetdicom import AE, build_context, build_role, evt, sop_class
 
 from tests.support.peers import HOST, ScriptedPacs
 
@@ -31,11 +31,12 @@ def report_for(request, lost=()):
 
 @dataclass
 class Archive(ScriptedPacs):
-    """It ignores every matching key: each query lists all its `holdings`, and each C-GET sends them all."""
+    """It ignores every matching key: each query or retrieval gives all its `holdings`."""
 
     holdings: list = field(default_factory=list)
     queries: list = field(default_factory=list)
     requests: list = field(default_factory=list)  # for commitment
+    node_port: int = 0
     action_status: int = 0
     reports: bool = True  # on the association that asked
     lost: object = lambda instance: False
@@ -53,6 +54,10 @@ class Archive(ScriptedPacs):
         yield len(self.holdings)
         for image in self.holdings:
             yield 0xFF00, image
+
+    def on_move(self, event):
+        yield HOST, self.node_port, {"contexts": [build_context(uid.CTImageStorage)]}
+        yield from self.on_get(event)
 
     def on_action(self, event):
         self.requests.append(event.action_information)
@@ -98,11 +103,13 @@ def archive(ae_title="ARCHIVE", associations=100):
         sop_class.StudyRootQueryRetrieveInformationModelGet,
     ):
         entity.add_supported_context(service)
+    entity.add_supported_context(sop_class.StudyRootQueryRetrieveInformationModelMove)
     entity.add_supported_context(uid.CTImageStorage, scu_role=True, scp_role=True)
     handlers = [
         (evt.EVT_C_STORE, peer.on_store),
         (evt.EVT_C_FIND, peer.on_find),
         (evt.EVT_C_GET, peer.on_get),
+        (evt.EVT_C_MOVE, peer.on_move),
         (evt.EVT_N_ACTION, peer.on_action),
         (evt.EVT_PDU_SENT, peer.on_sent),
     ]
