@@ -34,27 +34,36 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 
 def slices(count: int, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Noisy tissue in a round field of view, with padding around it as GE and Canon write."""
-    hu = np.random.default_rng(0).normal(40, 20, (count, side, side)).astype(np.float32)
+    hu = np.random.default_rng(0).integers(10, 70, (count, side, side), np.int16)
     axis = np.linspace(-1, 1, side)
     padding = np.broadcast_to(np.hypot(axis[:, None], axis) > 1, hu.shape).copy()
     hu[padding] = -3024
     return hu, padding
 
 
+def engine_seconds(engine: Engine, count: int, side: int, repeats: int = 3) -> float:
+    """A slice, from an array of HU to an array of HU, with the check of the result."""
+    conversion = Conversion(engine.model.paths[0], SOFT, SHARP)
+    return (
+        median_seconds(partial(engine.convert, *slices(count, side), SPACING_MM, conversion), repeats) / count
+    )
+
+
 @torch.inference_mode()
 def paper_seconds(model_paths: tuple, device: torch.device) -> float:
     """One 512x512 slice through the bare U-Net, in whichever memory layout is the faster."""
-    torch.backends.cudnn.allow_tf32 = False
     generator = Generator(preset("paper"), model_paths[:1]).to(device)
-    codes = generator.tune(
-        Route.of(0, SOFT, SHARP, torch.tensor(SPACING_MM, device=device)), (512, 512)
-    ).codes
+    route = Route.of(0, SOFT, SHARP, torch.tensor(SPACING_MM, device=device))
+    codes = generator.tune(route, (512, 512)).codes
     count = 8 if device.type == "cuda" else 1
     images = torch.randn(count, 1, 512, 512)
     times = []
-    for layout in (torch.contiguous_format, torch.channels_last):
-        unet = generator.unet.to(memory_format=layout)
-        times.append(median_seconds(lambda unet=unet: unet(images.to(device), codes).cpu(), 3) / count)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for layout in (torch.contiguous_format, torch.channels_last):
+            unet = generator.unet.to(memory_format=layout)
+            times.append(
+                median_seconds(lambda unet=unet: unet(images.to(device), codes, {}).cpu(), 2) / count
+            )
     return min(times)
 
 
@@ -65,13 +74,10 @@ def main() -> None:
     options = parser.parse_args()
     model = read_model_info(options.model)
     engine = Engine(model, options.device)
-    convert = partial(
-        engine.convert, spacing_mm=SPACING_MM, conversion=Conversion(model.paths[0], SOFT, SHARP)
-    )
     print(f"{engine.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     each = {}
-    for count, side in ((128, 512), (1, 512), (32, 1024)):
-        each[count, side] = median_seconds(partial(convert, *slices(count, side)), 5) / count
+    for count, side in ((128, 512), (1, 512), (32, 768), (16, 1024)):
+        each[count, side] = engine_seconds(engine, count, side)
         print(f"engine, {count:3} slices of {side:4}: {each[count, side] * 1000:8.2f} ms a slice")
     paper = paper_seconds(model.paths, choose_device(options.device))
     print(f"paper preset, float32, 512:  {paper * 1000:8.2f} ms a slice")

@@ -34,6 +34,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that a device converts faster in. float16 is the more exact, but few CPUs have it."""
+    if device.type == "cuda":
+        return torch.float16 if torch.cuda.get_device_capability(device) >= (7, 0) else None
+    return torch.bfloat16 if has_bfloat16(device) else None
+
+
 def single_core_workers(count: int) -> ThreadPoolExecutor:
     """Threads whose torch operations each use one core.
 

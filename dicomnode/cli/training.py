@@ -60,7 +60,7 @@ def train(
     validation: Annotated[float | None, Option(help="The share held out.", show_default="0.1")] = None,
     batch: Annotated[int | None, Option(help="Patches in a step.")] = None,
     patch: Annotated[int | None, Option(help="Their side in pixels.", show_default="128")] = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's peak rate.")] = None,
+    learning_rate: Annotated[float | None, Option(help="The optimiser's peak rate.")] = None,
     seed: Seed = None,
     device: Device = "auto",
 ) -> None:
@@ -73,11 +73,14 @@ def train(
     if init == Path("shipped"):
         options["init"] = SHIPPED_MODEL
     if minutes is not None and steps is None:  # the budget that was typed replaces the recipe's
-        options["steps"] = _UNSET
-    settings = _settings(Recipe, recipe, options)
+        options["steps"] = UNSET
+    settings = read_settings(Recipe, recipe, options)
     with progress("Training") as observer:
         model = run.train(settings, out, device, observer)
-    typer.echo(f"Wrote {out} (model {model.hash[:12]}), with curves and pictures in {run.report_folder(out)}")
+    if model is not None:
+        typer.echo(
+            f"Wrote {out} (model {model.hash[:12]}), with curves and pictures in {run.report_folder(out)}"
+        )
 
 
 @app.command()
@@ -97,16 +100,16 @@ def compare(
 
     options = {"minutes": minutes, "steps": steps, "width": width, "seed": seed}
     if minutes is not None or steps is not None:
-        options |= {name: _UNSET for name in ("minutes", "steps") if options[name] is None}  # type: ignore[misc]
+        options |= {name: UNSET for name in ("minutes", "steps") if options[name] is None}  # type: ignore[misc]
     with progress("Comparing") as observer:
-        report = run_comparison(_settings(Plan, recipe, options), out, device, jobs, observer)
+        report = run_comparison(read_settings(Plan, recipe, options), out, device, jobs, observer)
     typer.echo(f"Wrote {report}")
 
 
-_UNSET = object()  # an option that takes a setting of the recipe away
+UNSET = object()  # an option that takes a setting of the recipe away
 
 
-def _settings(kind: type[Settings], file: Path | None, options: Mapping[str, object]) -> Settings:
+def read_settings(kind: type[Settings], file: Path | None, options: Mapping[str, object]) -> Settings:
     """A file's settings, overridden by the options that were given."""
     from pydantic import ValidationError
 
@@ -115,7 +118,7 @@ def _settings(kind: type[Settings], file: Path | None, options: Mapping[str, obj
 
     stored = validate(kind, Document(file)).model_dump(exclude_unset=True) if file else {}
     given = {
-        name: None if value is _UNSET else value
+        name: None if value is UNSET else value
         for name, value in options.items()
         if value not in (None, (), [])
     }
@@ -134,8 +137,11 @@ def progress(title: str) -> Iterator["Observer"]:
     from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
     from trainer.training.loop import Observer
+    from trainer.training.ranks import rank
 
-    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    console = Console(
+        stderr=True, quiet=rank() > 0, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
     columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn(), TextColumn("{task.fields[news]}"))
     with Progress(*columns, console=console, disable=not console.is_terminal, transient=True) as bar:
         task = bar.add_task(title, total=1, news="")

@@ -27,6 +27,7 @@ class KernelPath(BaseModel):
     grade: Literal["paired", "unpaired"] = "paired"  # the data that the kernel curves came from
     spacing_mm: tuple[float, float] | None = None  # the finest and coarsest pixels in training
     calibrated: bool = False  # added by `calibrate`, and used for nothing but these kernels
+    body_parts: tuple[str, ...] = ()  # of the exams that a calibrated pair came from
 
     @property
     def positions(self) -> dict[str, float]:
@@ -57,19 +58,28 @@ class ModelInfo:
         return self.header.paths
 
 
-def read_model_info(file: Path | str | None = None) -> ModelInfo:
-    """Describe a model file, by default the shipped one."""
-    file = SHIPPED_MODEL if file is None else Path(file)
-    expected = "expected a file written by `dicomnode train`"
+def read_metadata(file: Path, expected: str) -> tuple[str, dict[str, str]]:
+    """The SHA-256 and the metadata of a safetensors file. ``expected`` ends the message of an error."""
     try:
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256").hexdigest()
         with safe_open(file, framework="numpy") as tensors:
-            metadata = tensors.metadata() or {}
+            return digest, tensors.metadata() or {}
     except OSError as error:
         raise ModelFileError(f"cannot read the model file {file}: {error.strerror or error}") from error
     except SafetensorError as error:
         raise ModelFileError(f"{file} is not a whole safetensors file ({error}); {expected}") from error
+
+
+def read_model_info(file: Path | str | None = None) -> ModelInfo:
+    """Describe a model file, by default the shipped one."""
+    file = SHIPPED_MODEL if file is None else Path(file)
+    expected = "expected a file written by `dicomnode train` or `dicomnode calibrate`"
+    digest, metadata = read_metadata(file, expected)
+    if "dicomnode_mdgan_format" in metadata:
+        raise ModelFileError(
+            f"{file} is an MDGAN model, which draws synthetic anatomy and converts no kernels; {expected}"
+        )
     version = metadata.get("dicomnode_format")
     if version is None:
         raise ModelFileError(f"{file} has no dicomnode format version; {expected}")

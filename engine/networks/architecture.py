@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 Preset = Literal["default", "paper"]
 Block = tuple[PositiveInt, ...]  # the output channels of each convolution at one scale
@@ -24,6 +24,14 @@ class Architecture(BaseModel):
     skip: Literal["concatenate", "add"]
     statistics: Literal["instance", "code"]  # what AdaIN normalises by: the slice's own, or the code's
     split: bool = True  # separate source and target code generators (eq. 10), or one for the target (eq. 8)
+    reach_mm: float | None = Field(default=None, gt=0)  # beyond which the spectral stage has no effect
+    rim: int = Field(default=12, ge=0)  # pixels added around the image after a spectral stage
+    smooth: bool = False  # Hardswish after AdaIN, and image levels centred; else the paper's LeakyReLU
+    field: bool = (
+        False  # whether the correction may vary across the field of view; it is then zero where flat
+    )
+    marks_padding: bool = False  # whether the U-Net is told where the field of view ends
+    own_weights: bool = False  # whether each path and direction adds weights of its own to the shared ones
 
     @model_validator(mode="after")
     def _check_blocks(self) -> Self:
@@ -37,8 +45,11 @@ class Architecture(BaseModel):
         return int(2 ** (len(self.decoder) + (self.stem_window is not None)))
 
 
-def preset(name: Preset, width: int | None = None) -> Architecture:
-    """Build a preset with ``width`` channels at its finest scale: normally 16, or the paper's 64."""
+def preset(name: Preset, width: int | None = None, *, paired: bool = False) -> Architecture:
+    """Build a preset with ``width`` channels at its finest scale: normally 16, or the paper's 64.
+
+    Pairs can teach the default generator more than unpaired images can, so it is larger for them.
+    """
     if name == "paper":
         widths = [(width or 64) * 2**scale for scale in range(5)]
         return Architecture(
@@ -53,10 +64,16 @@ def preset(name: Preset, width: int | None = None) -> Architecture:
     width = width or 16
     return Architecture(
         spectral=True,
-        encoder=((width,), (2 * width, 2 * width)),
+        encoder=((width,), (2 * width,) * (3 if paired else 2)),
         decoder=((width,),),
         stem_window=4,
         pooling_window=2,
         skip="add",
         statistics="code",
+        reach_mm=22.0 if paired else None,
+        rim=4 if paired else 12,
+        smooth=paired,
+        field=paired,
+        marks_padding=paired,
+        own_weights=paired,
     )

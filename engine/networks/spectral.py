@@ -41,6 +41,21 @@ def spectral_response(curves: Tensor, spacing_mm: Tensor, shape: Sequence[int]) 
     return response.view_as(share)[:, None]
 
 
+def confined(change: Tensor, spacing_mm: Tensor, shape: Sequence[int], reach_mm: float) -> Tensor:
+    """Fade a response's effect out over the outer half of ``reach_mm``, and keep it at none for a flat image.
+
+    The corners of a piecewise-linear curve would otherwise echo every edge faintly at 50 and 100 mm.
+    """
+    size = [_padded(side) for side in shape]
+    rows, columns = (torch.fft.fftfreq(side, 1 / side, device=change.device) for side in size)
+    mm = torch.hypot(rows[:, None] * spacing_mm[:, 0, None, None], columns * spacing_mm[:, 1, None, None])
+    window = torch.sin(torch.pi * (1 - mm[:, None] / reach_mm).clamp(0, 0.5)).square()
+    impulse = torch.fft.irfft2(change, s=size) * window
+    impulse = impulse - window * (impulse.sum((2, 3), keepdim=True) / window.sum((2, 3), keepdim=True))
+    response: Tensor = torch.fft.rfft2(impulse).real.contiguous()
+    return response
+
+
 def apply_response(images: Tensor, response: Tensor) -> Tensor:
     """Filter images (N, 1, H, W)."""
     height, width = images.shape[-2:]
@@ -78,8 +93,9 @@ class SpectralStage(nn.Module):
 
     stops: Tensor
 
-    def __init__(self, paths: Sequence[KernelPath]) -> None:
+    def __init__(self, paths: Sequence[KernelPath], reach_mm: float | None = None) -> None:
         super().__init__()
+        self.reach_mm = reach_mm
         self.log_gain = nn.Parameter(torch.zeros(len(paths), 2, 2, KNOTS - 1))  # the gain at zero is 1
         stops = [[0, path.middle_position, 1] if path.middle else [0, 1, 2] for path in paths]
         self.register_buffer("stops", torch.tensor(stops, dtype=torch.float32), persistent=False)
@@ -93,8 +109,12 @@ class SpectralStage(nn.Module):
         log_gain = (travelled[..., None] * self.log_gain[route.path]).sum(dim=(1, 2))
         return functional.pad(log_gain, (1, 0)).exp()
 
+    def change(self, curves: Tensor, spacing_mm: Tensor, shape: Sequence[int]) -> Tensor:
+        """The response that gives what the gains ``curves`` (N, KNOTS) add to an image."""
+        change = spectral_response(curves - 1, spacing_mm, shape)
+        return change if self.reach_mm is None else confined(change, spacing_mm, shape, self.reach_mm)
+
     def forward(self, images: Tensor, route: Route) -> Tensor:
         """The stage's result on its own, for images (N, 1, H, W)."""
-        return apply_response(
-            images, spectral_response(self.curves(route), route.spacing_mm, images.shape[-2:])
-        )
+        change = self.change(self.curves(route), route.spacing_mm, images.shape[-2:])
+        return images + apply_response(images, change)

@@ -33,7 +33,7 @@ def test_paper_preset_has_the_papers_size_and_ten_adain_sites():
 
 
 def test_strided_layer_is_a_convolution_of_the_polyphase_stack():
-    layer, image = Layer(2, 5, 6, site=False, instance=True), torch.randn(1, 2, 12, 12)
+    layer, image = Layer(2, 5, 6, site=False, architecture=preset("paper")), torch.randn(1, 2, 12, 12)
     stacked = functional.conv2d(
         functional.pixel_unshuffle(image, 2), functional.pixel_unshuffle(layer.weight, 2), padding=1
     )
@@ -42,7 +42,9 @@ def test_strided_layer_is_a_convolution_of_the_polyphase_stack():
 
 def test_adain_gives_features_the_codes_mean_and_deviation_eq_3():
     code = Code(scale=torch.tensor([[2.0, 0.5]]), shift=torch.tensor([[30.0, 10.0]]))
-    features = Layer(1, 2, None, site=True, instance=True).run(torch.randn(1, 1, 32, 32), iter([code]))
+    features = Layer(1, 2, None, site=True, architecture=preset("paper")).run(
+        torch.randn(1, 1, 32, 32), iter([code]), {}
+    )
     assert features.mean((2, 3)).flatten().tolist() == pytest.approx([30, 10], abs=1e-3)
     assert features.std((2, 3)).flatten().tolist() == pytest.approx([2, 0.5], rel=1e-2)
 
@@ -72,6 +74,33 @@ def test_folded_codes_give_what_a_code_for_each_image_gives():
     apart = generator.convert(images, Route.of(0, 1, 0.2, torch.full((2, 2), 0.7)))
     assert torch.allclose(folded, apart, atol=1e-2)
     assert not torch.allclose(folded, images, atol=1)
+
+
+def test_own_weights_serve_one_path_and_direction_even_in_a_mixed_batch():
+    generator = trained(preset("default", paired=True), (PATH, PATH.model_copy(update={"soft": "a:OTHER"})))
+    generator.spectral.log_gain.fill_(0.3)
+    images = 100 * torch.randn(4, 1, 24, 24)
+    alpha = torch.tensor([0.0, 1, 0, 1])
+    route = Route(torch.tensor([0, 0, 1, 1]), alpha, 1 - alpha, torch.full((4, 2), 0.7))
+    before = generator.convert(images, route)
+    for weight in generator.own_weights(1, SHARPEN).values():
+        weight.normal_(std=0.1)
+    moved = (generator.convert(images, route) != before).flatten(1).any(1)
+    assert moved.tolist() == [False, False, False, True]
+
+
+def test_patch_is_corrected_as_at_its_place_in_the_image():
+    generator = trained(preset("default", paired=True))
+    route, (hu, change) = Route.of(0, 0, 1, (0.7, 0.6)), 100 * torch.randn(2, 1, 1, 256, 320)
+    whole = generator.correction(hu, change, generator.tune(route, (256, 320)))
+    cut, inner = (..., slice(0, 64), slice(256, 320)), (..., slice(20, 44), slice(20, 44))
+    offset_mm = torch.tensor([[(32 - 128) * 0.7, (288 - 160) * 0.6]])
+    placed, centred = (
+        generator.correction(hu[cut], change[cut], generator.tune(route, (64, 64), at))
+        for at in (offset_mm, None)
+    )
+    assert torch.allclose(placed[inner], whole[cut][inner], atol=0.01)
+    assert not torch.allclose(centred[inner], whole[cut][inner], atol=1)
 
 
 def test_unet_fades_out_at_pixel_sizes_that_it_never_saw():

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from itertools import pairwise
@@ -12,11 +13,12 @@ from engine import convert_array
 from engine.errors import DicomnodeError
 from engine.models.info import read_model_info
 from tests.support.images import hounsfield, load
-from tests.support.peers import wait_until
+from tests.support.peers import free_port, wait_until
 from tests.support.synthetic import SPACING_MM, scan
 from trainer.errors import Diverged
 from trainer.evaluation.interpolation import evenness, sweep
 from trainer.evaluation.paired import evaluate
+from trainer.training import ranks
 from trainer.training.loop import Budget, Observer
 from trainer.training.recipe import Recipe
 from trainer.training.run import report_folder, train
@@ -94,6 +96,45 @@ def test_training_on_real_pairs_improves_on_the_filter(ct, tmp_path):
     )
     history = json.loads((report_folder(model.file) / "history.json").read_text())
     assert min(record["score"] for record in history) < 0.97 * history[0]["score"]
+
+
+def test_two_processes_under_torchrun_train_one_model(exams, tmp_path):
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
+    arguments = ["train", "--pairs", exams / "pairs", *SMALL, "--steps", 40, "--out", tmp_path / "two"]
+    command = [
+        sys.executable,
+        *launch,
+        "--master-port",
+        free_port(),
+        "--local-addr",
+        "127.0.0.1",
+        "-m",
+        "dicomnode",
+        *arguments,
+    ]
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert done.returncode == 0, done.stderr
+    assert (done.stdout.count("Wrote"), done.stderr.count("Kept step")) == (1, 1)
+    alone = train(Recipe(pairs=exams / "pairs", patch=48, batch=2, steps=40), tmp_path / "one", "cpu")
+    two, one = (
+        json.loads((report_folder(tmp_path / name) / "history.json").read_text()) for name in ("two", "one")
+    )
+    assert two[0]["score"] == pytest.approx(one[0]["score"])
+    assert two[-1]["score"] < two[0]["score"]
+    assert two[-1]["score"] != pytest.approx(one[-1]["score"])  # the second process brought its own patches
+    assert read_model_info(tmp_path / "two").paths == alone.paths
+
+
+def test_ranks_step_on_the_mean_gradient_and_skip_what_none_used(monkeypatch):
+    weights = [torch.zeros(2, requires_grad=True) for _ in range(3)]
+    weights[0].grad = torch.tensor([2.0, 4.0])
+    other_rank = torch.tensor([1.0, 1, 0, 4, 0, 6, 8, 0, 0])  # which weights it used, then their gradients
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda total: total.add_(other_rank))
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    ranks._average_gradients(torch.optim.SGD(weights))
+    assert [weight.grad is None or weight.grad.tolist() for weight in weights] == [[3, 2], [3, 4], True]
 
 
 def test_killed_run_resumes_and_ends_with_the_same_weights(dicomnode, exams, tmp_path):

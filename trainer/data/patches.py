@@ -17,8 +17,10 @@ BODY_HU = -500
 
 class Patches(NamedTuple):
     hu: Tensor  # (N, images, side, side)
+    inside: Tensor  # (N, 1, side, side): 1 for a real pixel, 0 for padding
     valid: Tensor  # (N, 1, side, side): 1 for a real pixel whose surroundings the patch holds
     spacing_mm: Tensor  # (N, 2)
+    offset_mm: Tensor  # (N, 2) from the centre of the image, flipped like the patch, to that of the patch
 
 
 def check_size(items: Sequence[Item], patch: int, margin: int) -> None:
@@ -45,7 +47,7 @@ def sample(
     """
     side = patch + 2 * margin
     batch = np.empty((len(items), items[0].shape[0] + 1, side, side), np.int16)
-    spacing = np.empty((len(items), 2), np.float32)
+    geometry = np.empty((2, len(items), 2), np.float32)
     batch[:, -1] = 0
     for index, item in enumerate(items):
         planes = item.planes
@@ -58,10 +60,14 @@ def sample(
             for start, whole in zip((top, left), item.shape[1:], strict=True)
         )
         into[-1, rows, columns] = 1
-        spacing[index] = item.spacing_mm
+        offset = np.array([top, left]) + (side - np.array(item.shape[1:])) / 2
+        geometry[:, index] = (
+            item.spacing_mm,
+            np.where([flip_rows, flip_columns], -offset, offset) * item.spacing_mm,
+        )
     planes_on_device = torch.from_numpy(batch).to(device).float()
-    hu, padding, inside = torch.split(planes_on_device, [batch.shape[1] - 2, 1, 1], dim=1)
-    return Patches(hu, inside * (1 - padding), torch.from_numpy(spacing).to(device))
+    hu, padding, framed = torch.split(planes_on_device, [batch.shape[1] - 2, 1, 1], dim=1)
+    return Patches(hu, 1 - padding, framed * (1 - padding), *torch.from_numpy(geometry).to(device))
 
 
 def _corner(planes: NDArray[np.int16], side: int, random: np.random.Generator, tries: int) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,16 +12,28 @@ from trainer.errors import DataError
 FEWEST_PATIENTS = 3  # with fewer, holding one out would cost half of the data or all of it
 
 
-@dataclass(frozen=True)
-class Split:
-    """Groups of slices, each in two parts: domains by their position, or pairs by the index of their path."""
+class OfPatient(Protocol):
+    @property
+    def patient(self) -> str: ...
 
-    train: dict[float, list[Item]]
-    held_out: dict[float, list[Item]]
+
+Key = TypeVar("Key")
+Member = TypeVar("Member", bound=OfPatient)
+
+
+@dataclass(frozen=True)
+class Parts(Generic[Key, Member]):
+    """Groups of images, each in two parts."""
+
+    train: dict[Key, list[Member]]
+    held_out: dict[Key, list[Member]]
     by_patient: bool
 
 
-def hold_out(groups: Mapping[float, list[Item]], share: float, seed: int) -> Split:
+Split = Parts[float, Item]  # domains by their position, or pairs by the index of their path
+
+
+def hold_out(groups: Mapping[Key, list[Member]], share: float, seed: int) -> Parts[Key, Member]:
     """Hold out about ``share`` of each group's patients, or of its slices where patients are too few.
 
     A patient in several groups is on the same side in all of them.
@@ -41,7 +54,7 @@ def hold_out(groups: Mapping[float, list[Item]], share: float, seed: int) -> Spl
     return _split(groups, held, by_patient=all(own & chosen for own in patients.values()))
 
 
-def folds(groups: Mapping[float, list[Item]], count: int, seed: int) -> list[Split]:
+def folds(groups: Mapping[Key, list[Member]], count: int, seed: int) -> list[Parts[Key, Member]]:
     """Deal the patients into ``count`` folds; each split holds one fold out."""
     patients = [{item.patient for item in items} for items in groups.values()]
     dealt: list[set[str]] = [set() for _ in range(count)]
@@ -59,12 +72,14 @@ def folds(groups: Mapping[float, list[Item]], count: int, seed: int) -> list[Spl
     ]
 
 
-def _shuffled(groups: Mapping[float, list[Item]], seed: int) -> list[str]:
+def _shuffled(groups: Mapping[Key, list[Member]], seed: int) -> list[str]:
     patients = sorted({item.patient for items in groups.values() for item in items})
     return [patients[index] for index in np.random.default_rng(seed).permutation(len(patients))]
 
 
-def _split(groups: Mapping[float, list[Item]], held: dict[float, list[Item]], by_patient: bool) -> Split:
+def _split(
+    groups: Mapping[Key, list[Member]], held: dict[Key, list[Member]], by_patient: bool
+) -> Parts[Key, Member]:
     out = {key: set(items) for key, items in held.items()}
     train = {key: [item for item in items if item not in out[key]] for key, items in groups.items()}
-    return Split(train, held, by_patient)
+    return Parts(train, held, by_patient)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from engine.padding import PaddingFiller
 
 SOFT_PLANE, SHARP_PLANE = 0, 1  # of a pair
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class SliceStore:
         return self._mapping
 
 
-def evenly(items: Sequence[Item], most: int) -> list[Item]:
+def evenly(items: Sequence[T], most: int) -> list[T]:
     """At most ``most`` items, spread over all of them."""
     count = min(most, len(items))
     return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]

@@ -24,11 +24,14 @@ class Record(BaseModel):
 class History(BaseModel):
     run: str  # a fingerprint of the recipe and the data
     starts_useful: bool = True  # False for a network that converts nothing until it is trained
+    keeps_last: bool = False
     reached: tuple[int, float] = (0, 0.0)  # the step and the seconds at which it was saved
     records: list[Record] = []
 
     @property
     def best(self) -> Record:
+        if self.keeps_last:
+            return self.records[-1]
         candidates = self.records if self.starts_useful else self.records[1:] or self.records
         return min(candidates, key=lambda record: record.score)
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainer.errors import Diverged
-from trainer.training import checkpoint
+from trainer.errors import DataError, Diverged
+from trainer.training import checkpoint, ranks
 from trainer.training.checkpoint import History, Record
 from trainer.training.trainable import Trainable
 
@@ -50,7 +50,10 @@ def run(
 ) -> History:
     """Train, and leave the best averaged weights in ``method.averaged``. With ``state``, it can resume."""
     restored = checkpoint.restore(state, method, run_id) if state and state.exists() else None
-    best, history = restored or ({}, History(run=run_id, starts_useful=method.starts_useful))
+    best, history = restored or (
+        {},
+        History(run=run_id, starts_useful=method.starts_useful, keeps_last=method.keeps_last),
+    )
     step, before = history.reached if restored else (0, 0.0)
     if restored:
         observer.say(f"Resuming at step {step}, after {before:.0f} s of training.")
@@ -58,22 +61,30 @@ def run(
         observer.say(
             "The interrupted run had other settings or images, or its checkpoint is damaged: starting anew."
         )
+    if ranks.mean(bool(restored)) not in (0, 1):
+        raise DataError(f"only some processes found the checkpoint {state}; expected a folder that all share")
+    ranks.share_steps(method)
+    budget = Budget(budget.seconds and ranks.mean(budget.seconds), budget.steps)
     start = time.monotonic() - before
+
+    def clock() -> float:
+        return ranks.mean(time.monotonic() - start)
+
     losses: list[dict[str, Tensor]] = []
     cost, saved, due = 0.0, before, not restored
     while True:
-        began = time.monotonic()
+        began = clock()
         if due:
             with np.errstate(all="ignore"):  # overflow is reported below, as divergence
-                score = method.score()
-            record = Record(step=step, seconds=began - start, score=score, losses=_means(losses))
+                score = ranks.mean(method.score())
+            record = Record(step=step, seconds=began, score=score, losses=_means(losses))
             history.records.append(record)
             _check(history, method.score_name, final=False)
             if history.best is record:
                 best = {name: tensor.clone() for name, tensor in method.averaged.state_dict().items()}
-            cost, losses = time.monotonic() - began, []
-        now, last = time.monotonic() - start, history.records[-1]
-        if state and (due or now - saved > CHECKPOINT_SECONDS):
+            cost, losses = clock() - began, []
+        now, last = clock(), history.records[-1]
+        if state and not ranks.rank() and (due or now - saved > CHECKPOINT_SECONDS):
             history.reached, saved = (step, now), now
             checkpoint.save(state, method, best, history)
         used = budget.used(now + cost, step)  # the last validation has to fit in too
@@ -82,8 +93,8 @@ def run(
             break
         if used < 1:
             _set_rate(method, used, step)
-            losses.append(method.step(np.random.default_rng([seed, step])))
-            method.average.update_parameters(method.network)
+            losses.append(method.step(np.random.default_rng([seed, step, ranks.rank()])))
+            method.update_average(step)
             step += 1
         broken = step % 20 == 0 and not all(map(math.isfinite, _means(losses[-1:]).values()))
         due = used >= 1 or broken or _validation_is_due(budget, last, now, step, cost)
@@ -111,7 +122,7 @@ def _set_rate(method: Trainable, used: float, step: int) -> None:
 
 def _means(losses: list[dict[str, Tensor]]) -> dict[str, float]:
     return {
-        name: float(torch.stack([one[name] for one in losses]).mean())
+        name: ranks.mean(float(torch.stack([one[name] for one in losses]).mean()))
         for name in (losses[0] if losses else ())
     }
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from engine.networks.architecture import Architecture
-from engine.networks.generator import FLOOR_HU, Generator
+from engine.networks.generator import FLOOR_HU, Generator, training_precision
 from engine.networks.route import Route
 from trainer.data.store import Item
 from trainer.training.recipe import Recipe
@@ -58,8 +58,8 @@ class Method(Trainable):
 
     @property
     def averaged(self) -> Network:
-        assert isinstance(self.average.module, Network)
-        return self.average.module
+        assert isinstance(self.average, Network)
+        return self.average
 
     @abstractmethod
     def examples(self) -> list[Example]: ...
@@ -80,4 +80,9 @@ def convert_slice(
     device = next(network.parameters()).device
     image = torch.from_numpy(hu).to(device)[None, None]
     route = Route.of(path, alpha, beta, torch.tensor(item.spacing_mm, device=device))
-    return network.convert(image, route)[0, 0].clamp(min=FLOOR_HU).cpu().numpy()
+    if isinstance(network, Generator):
+        inside = torch.from_numpy(item.planes[-1] == 0).to(image)
+        converted = network.forward(image, network.tune(route, hu.shape), training_precision(device), inside)
+    else:
+        converted = network.convert(image, route)
+    return converted[0, 0].clamp(min=FLOOR_HU).cpu().numpy()

@@ -46,6 +46,8 @@ class Recipe(BaseModel):
     width: int | None = Field(default=None, ge=1)
     init: Located | None = None  # a model file to fine-tune
 
+    catalogue: bool = False  # whether the model also converts between any two kernels that have curves
+
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, ge=0)
     batch: int | None = Field(default=None, ge=1)  # patches a step: in all for pairs, else of each domain

@@ -3,6 +3,7 @@
 import json
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from pathlib import Path
 import torch
 from pydantic import JsonValue
 
-from engine.devices import choose_device, describe_device
+from engine.devices import describe_device
 from engine.errors import ModelFileError
 from engine.models.files import save_model
 from engine.models.info import ModelInfo, read_model_info
@@ -21,7 +22,7 @@ from trainer import figures
 from trainer.data.splits import Split, folds, hold_out
 from trainer.data.store import SliceStore
 from trainer.errors import DataError
-from trainer.training import loop
+from trainer.training import loop, ranks
 from trainer.training.checkpoint import History
 from trainer.training.inputs import TrainingData, load_training_data
 from trainer.training.loop import Budget, Observer
@@ -37,14 +38,19 @@ def report_folder(out: Path) -> Path:
     return out.with_name(f"{out.stem}-training")
 
 
-def train(recipe: Recipe, out: Path, device: str = "auto", observer: Observer | None = None) -> ModelInfo:
-    """Train a model and write it to ``out``. Called again after a kill, it carries on."""
+def train(
+    recipe: Recipe, out: Path, device: str = "auto", observer: Observer | None = None
+) -> ModelInfo | None:
+    """Train a model and write it to ``out``. Called again after a kill, it carries on.
+
+    Under ``torchrun`` the first process writes it, and the others return None.
+    """
     started = time.monotonic()
     observer = observer or Observer()
-    _check_destination(out)
-    where, parent = choose_device(device), read_model_info(recipe.init) if recipe.init else None
+    check_destination(out)
+    parent = read_model_info(recipe.init) if recipe.init else None
     out.parent.mkdir(parents=True, exist_ok=True)
-    with SliceStore(out.parent) as store:
+    with ranks.joined(device) as where, SliceStore(out.parent) as store:
         data = load_training_data(recipe, store, observer.say)
         for group, items in data.groups.items():
             patients = len({item.patient for item in items})
@@ -62,13 +68,15 @@ def train(recipe: Recipe, out: Path, device: str = "auto", observer: Observer | 
         split = hold_out(data.groups, recipe.validation, recipe.seed)
         observer.say(_validation_note(split))
         method, history = run.fit(split, "model", runs_left=1)
+        if ranks.rank():
+            return None
         if scores:
             mean, spread = statistics.mean(scores), statistics.stdev(scores)
             observer.say(f"{len(scores)}-fold {method.score_name}: {mean:.2f}, deviation {spread:.2f}")
         provenance = run.provenance(method, history, split)
         provenance.update(data_sha256=store.digest, fold_scores=[*scores])
         assert isinstance(method.averaged, Generator)
-        model = save_model(method.averaged, out, provenance)
+        model = save_model(method.averaged, out, provenance, catalogue=recipe.catalogue)
         figures.loss_curves(history, method.score_name, run.folder / "losses.png")
         figures.examples(method.examples(), run.folder / "samples.png")
         (run.folder / "history.json").write_text(json.dumps(history.model_dump()["records"], indent=1))
@@ -140,11 +148,11 @@ class _Run:
         }
 
 
-def _check_destination(out: Path) -> None:
+def check_destination(out: Path, read: Callable[[Path], object] = read_model_info) -> None:
     """An earlier model, or an empty file, may be replaced; nothing else."""
     try:
         if out.is_dir() or (out.exists() and out.stat().st_size):
-            read_model_info(out)
+            read(out)
     except ModelFileError:
         raise DataError(
             f"{out} exists and is no model file; expected the name of the model to write"

@@ -10,6 +10,7 @@ from engine.networks.architecture import Architecture, preset
 from engine.networks.generator import Generator
 from trainer.data.splits import Split
 from trainer.errors import DataError
+from trainer.training.correcting import Correcting
 from trainer.training.inputs import TrainingData
 from trainer.training.method import Method, Network
 from trainer.training.paired import Paired, fit_spectral_stage
@@ -19,7 +20,7 @@ from trainer.training.unpaired import Unpaired, start_spectral_stage
 
 def architecture_for(recipe: Recipe, data: TrainingData) -> Architecture:
     """Two unpaired domains get one code generator (the paper's fig. 2), and all else split AdaIN (fig. 3)."""
-    return preset(recipe.preset, recipe.width).model_copy(
+    return preset(recipe.preset, recipe.width, paired=data.paired).model_copy(
         update={"split": data.paired or len(data.groups) > 2}
     )
 
@@ -42,7 +43,8 @@ def start_generator(recipe: Recipe, data: TrainingData, split: Split, parent: Mo
 def method_for(
     network: Network, recipe: Recipe, data: TrainingData, split: Split, device: torch.device
 ) -> Method:
-    return (Paired if data.paired else Unpaired)(network, split, recipe, device)
+    paired = Correcting if network.architecture.spectral else Paired
+    return (paired if data.paired else Unpaired)(network, split, recipe, device)
 
 
 def _inherit(parent: Generator, paths: Sequence[KernelPath]) -> Generator:
@@ -56,10 +58,20 @@ def _inherit(parent: Generator, paths: Sequence[KernelPath]) -> Generator:
         max(range(len(parent.paths)), key=lambda at: len(parent.paths[at].positions.keys() & path.positions))
         for path in paths
     ]
-    generator = Generator(parent.architecture, paths)
-    weights = parent.state_dict()
-    by_path = {
-        name: tensor[nearest] for name, tensor in weights.items() if name.endswith(("seeds", "log_gain"))
+    return rearrange(parent, paths, nearest, parent.architecture)
+
+
+def rearrange(
+    parent: Generator, paths: Sequence[KernelPath], sources: list[int], architecture: Architecture
+) -> Generator:
+    """A generator whose paths have all that the parent holds for its paths at the indices ``sources``."""
+    generator = Generator(architecture, paths)
+    shared = {
+        name: tensor[sources] if name.endswith(("seeds", "log_gain")) else tensor
+        for name, tensor in parent.state_dict().items()
+        if not name.startswith("own.")
     }
-    generator.load_state_dict(weights | by_path)
+    generator.load_state_dict(generator.state_dict() | shared)
+    for way, own in enumerate(generator.own if parent.own else ()):
+        own.load_state_dict(parent.own[2 * sources[way // 2] + way % 2].state_dict())
     return generator
