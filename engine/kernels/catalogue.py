@@ -134,4 +134,4 @@ def catalogue_gain(path: KernelPath, alpha: float, beta: float) -> Curve | None:
     """The shipped curves' gain, for a conversion that was built or stored without any."""
     catalogue = shipped_catalogue()
     curves = catalogue.curves(path, catalogue.grade(parse_kernel(path.sharp), parse_kernel(path.soft)))
-    return curves and curves.gain(alpha, beta)
+    return curves.gain(alpha, beta) if curves else None

@@ -74,7 +74,7 @@ def conversions(known: Repertoire, entries: Sequence[Entry]) -> list[Conversion]
 
 
 def conversion_row(conversion: Conversion) -> Row:
-    gain = conversion.curves and conversion.curves.gain(conversion.alpha, conversion.beta)
+    gain = conversion.curves.gain(conversion.alpha, conversion.beta) if conversion.curves else None
     return {
         "source": conversion.source_kernel,
         "target": conversion.target_kernel,

@@ -41,9 +41,7 @@ class Repertoire:
     @cached_property
     def trained(self) -> list[Kernel]:
         """The kernels on the model's own paths."""
-        return list(
-            dict.fromkeys(kernel for path in self.model.paths for kernel in reversed(positions(path)))
-        )
+        return list(dict.fromkeys(kernel for path in self.model.paths for kernel in [*positions(path)][::-1]))
 
     @cached_property
     def kernels(self) -> list[Kernel]:

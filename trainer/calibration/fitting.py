@@ -60,7 +60,7 @@ def fit_curves(gains: Sequence[Gain], anchors: Mapping[str, Points]) -> dict[str
     """Fit kernels that the gains connect, both directions at once. At least one must have an anchor."""
     kernels = sorted({kernel for gain in gains for kernel in (gain.source, gain.target)})
     reach = max(FREQUENCIES[gain.weight > 0].max() for gain in gains)
-    at = np.arange(1, max(int(reach / STEP_LP_CM), 4) + 1) * STEP_LP_CM
+    at = np.arange(1, max(int(reach / STEP_LP_CM), 4) + 1, dtype=np.float64) * STEP_LP_CM
 
     def misses(flat: Curve) -> Curve:
         logs = flat.reshape(len(kernels), -1)
