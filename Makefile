@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/dicomnode demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -18,4 +18,5 @@ lint: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|rllib)/' .venv/lib || true  # on all cores, unlike pip
 	touch $@

@@ -59,7 +59,7 @@ def _blocks(images: Tensor) -> Tensor:
     if height % BLOCK or width % BLOCK:
         return functional.avg_pool2d(images, BLOCK, ceil_mode=True)
     rows = images.reshape(count, 1, -1, BLOCK, width).sum(3)
-    return rows.unflatten(3, (-1, BLOCK)).sum(4) / BLOCK**2
+    return rows.view(count, 1, height // BLOCK, -1, BLOCK).sum(4) / BLOCK**2
 
 
 def check(used: Tensor) -> None:

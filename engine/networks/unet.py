@@ -134,6 +134,6 @@ class PolyphaseUNet(nn.Module):
         weight, bias = (weights.get(part, part) for part in self.head.parameters())
         terms = torch.baddbmm(bias[:, None], weight.expand(count, -1, -1), features.flatten(2))
         phases, *varying = terms.view(count, -1, self.phases**2, height, width).unbind(1)
-        for term, place in zip(varying, () if field is None else field.split(1, dim=1), strict=True):
+        for term, place in zip(varying, () if field is None else torch.split(field, 1, dim=1), strict=True):
             phases = torch.addcmul(phases, term, place)
         return functional.pixel_shuffle(phases, self.phases)

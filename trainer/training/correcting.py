@@ -21,7 +21,7 @@ CONTRAST_RANGE = 0.07
 NOISY_SHARE, NOISE_HU = 0.12, 80.0  # the most white noise added, before the kernels shape it
 BETWEEN_SHARE = 0.08  # of the steps, whose target lies between the kernels
 WATER_SHARE, WATER_WEIGHT = 0.15, 0.3  # of the steps, whose extra patch is uniform water
-LESION_WEIGHT, OFFSET_WEIGHT = 2.5, 2.0
+LESION_WEIGHT, OFFSET_WEIGHT = 200.0, 2.0
 TISSUE_HU = 170.0  # either side of water
 
 

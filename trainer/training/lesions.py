@@ -5,13 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from engine.networks.generator import FLOOR_HU
 
 DIAMETER_MM, CONTRAST_HU = (2.8, 11.0), (8.0, 110.0)
 APART_MM = 17.0
 AIR_HU = -950.0
-TOLERANCE = 0.04  # of a lesion's contrast, which costs nothing
+TOLERANCE, STEEPEST = 0.03, 0.06  # shares of a lesion's contrast: the cost starts, then stops steepening
 
 
 class Lesions(NamedTuple):
@@ -47,12 +48,13 @@ class Lesions(NamedTuple):
         return cls(added.maximum(image.clamp(max=FLOOR_HU)), torch.cat([discs, cores]).flatten(1))
 
     def distortion(self, predicted: Tensor, added: Tensor) -> Tensor:
-        """The mean share, beyond the tolerance, that the U-Net ``added`` to the ``predicted`` contrast."""
+        """The mean cost of the share that the U-Net ``added`` to the ``predicted`` contrast."""
         expected = (
             (self.regions @ predicted.flatten()).abs().maximum(self.regions.sum(1) * CONTRAST_HU[0] / 3)
         )
         shares = (self.regions @ added.flatten()).abs() / expected.clamp(min=1)
-        return (shares - TOLERANCE).relu().sum() / max(len(shares), 8)
+        excess = (shares - TOLERANCE).relu()
+        return functional.huber_loss(excess, torch.zeros_like(excess), "sum", STEEPEST) / max(len(shares), 8)
 
 
 def _log_uniform(limits: tuple[float, float], count: int, random: np.random.Generator) -> np.ndarray:

@@ -62,6 +62,6 @@ def _average_gradients(optimizer: torch.optim.Optimizer, *_: object) -> None:
     ]
     total = torch.cat([used, *parts])
     distributed.all_reduce(total)
-    used, *parts = (total / distributed.get_world_size()).split([len(used), *map(len, parts)])
+    used, *parts = torch.split(total / distributed.get_world_size(), [len(used), *map(len, parts)])
     for weight, share, part in zip(weights, used.tolist(), parts, strict=True):
         weight.grad = torch.empty_like(weight).copy_(part.view(weight.shape)) if share else None
