@@ -7,16 +7,19 @@ import logging
 
 from sqlalchemy import exists, select
 
+from dicomnode.fetching.marks import was_fetched
 from dicomnode.jobs import lifecycle
 from dicomnode.records import pauses
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.schema import (
     DeliveryState,
+    FetchState,
     JobState,
     PairState,
     deliveries,
     destinations,
+    fetches,
     jobs,
     outputs,
     pairs,
@@ -29,6 +32,7 @@ from engine.kernels.names import parse_kernel
 log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 120  # for the comparison of the pixels, which takes a second or two
+_FETCH_PATIENCE_SECONDS = 3600
 
 
 def stands_back(tx: Transaction, settings: Settings, job: Record) -> bool:
@@ -36,8 +40,9 @@ def stands_back(tx: Transaction, settings: Settings, job: Record) -> bool:
     if not job.skip_existing or job.offered:
         return False
     mine = Side(job.series_id, job.kernel)
-    undecided = False
-    for real in study_sides(tx, lifecycle.series_row(tx, job.series_id)):
+    row = lifecycle.series_row(tx, job.series_id)
+    undecided = _more_is_being_fetched(tx, row)
+    for real in study_sides(tx, row):
         if real.kernel == mine.kernel or not _is_target(settings, job, real.kernel):
             continue
         twin = lifecycle.series_row(tx, real.series_id)
@@ -50,6 +55,19 @@ def stands_back(tx: Transaction, settings: Settings, job: Record) -> bool:
         elif pair is not None and _covers(tx, pair, mine, real):
             return _skip(tx, job, twin.uid)
     return undecided
+
+
+def _more_is_being_fetched(tx: Transaction, row: Record) -> bool:
+    """A study is fetched series by series, and the real one may be the next."""
+    to_come = (
+        fetches.c.state == FetchState.WAITING,
+        fetches.c.study_uid == row.study_uid,
+        fetches.c.series_uid != row.uid,
+    )
+    patient = tx.now < (row.touched or 0) + _FETCH_PATIENCE_SECONDS
+    return (
+        patient and was_fetched(tx, row.uid) and bool(tx.execute(select(exists().where(*to_come))).scalar())
+    )
 
 
 def skip_waiting(tx: Transaction, settings: Settings, pair: Record) -> None:

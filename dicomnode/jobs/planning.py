@@ -84,8 +84,8 @@ class Planner:
             lifecycle.update_series(self._tx, row.id, rerun_by=None, run=run, touched=self._tx.now)
             self._tx.audit(Event.RERUN, row, user=row.rerun_by, run=run)
             unsent = ~jobs.c.offered & ~exists().where(deliveries.c.job_id == jobs.c.id)
-            stale = jobs.c.state.in_([JobState.FAILED, JobState.ESTIMATED, JobState.SKIPPED])
-            stale |= (jobs.c.state == JobState.OPEN) & unsent
+            stopped = jobs.c.state.in_([JobState.FAILED, JobState.ESTIMATED, JobState.SKIPPED])
+            stale = stopped | ((jobs.c.state == JobState.OPEN) & unsent)
             superseded = self._tx.execute(select(jobs).where(jobs.c.series_id == row.id, stale)).all()
             started: set[str] = set()
             query = select(images.c.name, images.c.kernel).where(*convertible(row.id)).order_by(images.c.id)

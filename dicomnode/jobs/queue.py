@@ -121,8 +121,7 @@ class Queue:
         chunks = tuple(Chunk(next(self._numbers), job.id, job.model, job.plan, sources) for job in together)
         for chunk in chunks:
             hand.flights[chunk.number] = Flight(chunk.job_id, {row.id: row for row in rows}, message)
-        for one in chunks:
-            tx.after_commit(partial(hand.child.send, one))
+        tx.after_commit(partial(hand.child.send, chunks))
 
     def _converted(self, tx: Transaction, flight: Flight, result: Converted) -> None:
         # A task is gone if its job was cancelled, or its image replaced, while the worker had it.

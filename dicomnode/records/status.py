@@ -49,9 +49,9 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
     current = claimant == str(node.get("processes", {}).get("node"))  # and not left by the node before
     problems = list(node["problems"]) if current else []
     problems += [
-        f"{box['pending']} images wait for {box['name']}, which is no longer among the destinations"
+        f"{waiting} images wait for {box['name']}, which is no longer among the destinations"
         for box in outboxes
-        if box["pending"] and not box["configured"]
+        if (waiting := box["pending"] + box["unconfirmed"]) and not box["configured"]
     ]
     problems += [
         f"the self-check's error has risen: {history.in_words(check)}; "

@@ -49,7 +49,7 @@ def record(
         )
         limit = min(limit, 1.0) if baseline < 1 else limit
     risen = rmse / unconverted > limit
-    measured = {"rmse": round(rmse, 3), "unconverted_rmse": round(unconverted, 3)}
+    measured: dict[str, Any] = {"rmse": round(rmse, 3), "unconverted_rmse": round(unconverted, 3)}
     values = key | measured | {"time": timestamp(), "model": model, "baseline": baseline, "risen": risen}
     check = _described(tx.execute(checks.insert().values(values).returning(checks)).one())
     tx.audit(Event.CHECKED, row, model=model, **(key | measured))

@@ -3,6 +3,7 @@
 import copy
 import json
 from contextlib import closing
+from datetime import datetime, timedelta
 from itertools import count
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import pytest
 from pydicom import uid
 
 from dicomnode.records.database import Database, writing
+from dicomnode.records.schema import FetchState, fetches
 from dicomnode.selfcheck import history
 from tests.support.node import SHARPEN, Node, made_from
 from trainer.data.pairs import load_pairs
@@ -94,6 +96,25 @@ def test_the_conversion_waits_for_a_real_series_that_is_still_arriving(node, pac
     assert all(outcome.delivered for outcome in association)
     node.settle()
     assert not pacs.offered
+
+
+def test_a_fetched_series_waits_for_the_rest_of_its_study(node, pacs, exam):
+    soft, sharp = exam()
+    later = f"{datetime.now() + timedelta(hours=3):%H:%M}-{datetime.now() + timedelta(hours=4):%H:%M}"
+    asked = {"request": "1", "time": "", "user": "a", "source": "pacs", "hours": later}
+    asked["study_uid"] = soft[0].StudyInstanceUID
+    with writing(node.folder) as tx:
+        for images, state in ((soft, FetchState.DONE), (sharp, FetchState.WAITING)):
+            tx.execute(
+                fetches.insert().values(asked | {"series_uid": images[0].SeriesInstanceUID, "state": state})
+            )
+    node.push(soft)
+    node.wait_for(lambda: node.audit("complete", of=soft) and len(node.audit("converted", of=soft)) == 3)
+    node.run(sharp)
+    with writing(node.folder) as tx:
+        tx.execute(fetches.delete().where(fetches.c.study_uid == asked["study_uid"]))
+    assert not pacs.offered
+    assert node.audit("skipped", of=soft)
 
 
 def test_a_late_slice_with_no_real_twin_brings_the_whole_series(node, pacs, exam):
