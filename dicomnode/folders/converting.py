@@ -1,103 +1,165 @@
-"""Converting each surveyed series: whole, or not at all."""
+"""Converting each surveyed series: whole, or not at all, and never twice."""
 
 import filecmp
-import re
-import shutil
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from dicomnode.converting.parcels import Parcel
 from dicomnode.folders.outcomes import Converted, Failed, Outcome, Skipped
+from dicomnode.folders.pools import Pool
+from dicomnode.folders.staging import Staging
 from dicomnode.folders.survey import Series, Source
-from dicomnode.folders.worker import FileFailed, Worker
-from engine.errors import DicomnodeError
+from dicomnode.folders.worker import FileFailed
 from engine.pipeline import Plan
 from engine.reading import read_dataset
 from engine.request import Request
-from engine.writing.labels import target_name
+
+_CPU_PARCEL = 8  # images; few, so that the workers end together and an interruption loses little
+_BATCHES_A_PARCEL = 4  # for a GPU or a cluster
+_CHECKED_TOGETHER = 32
+
+Done = dict[tuple[Path, int], Path]  # outputs, by source and frame
 
 
-def convert_series(
-    series: Series, request: Request, worker: Worker, out: Path, on_image: Callable[[], None]
-) -> Iterator[Outcome]:
-    """Convert one series into a folder under ``out``, and images that conflict with it into further ones."""
-    runs: dict[int, list[Source]] = defaultdict(list)
-    by_uid: dict[str, list[Source]] = defaultdict(list)
-    for source in series.sources:
-        by_uid[source.uid].append(source)
-    for copies in by_uid.values():
-        distinct, left_out = _distinct(copies, worker)
-        yield from left_out
-        for run, source in enumerate(distinct):
-            runs[run].append(source)
+@dataclass(frozen=True)
+class Conversions:
+    request: Request
+    out: Path
+    readers: Pool  # on this machine
+    converters: Pool
+    advance: Callable[[int], None]  # the progress, by a number of images
 
-    for run, sources in runs.items():
-        files, images = [source.file for source in sources], sum(source.images for source in sources)
-        plan = request.plan(read_dataset(files[0], pixels=False), run) if run else series.plan
-        folder = out / _folder_name(plan)
+    def convert(self, series: Series) -> list[Outcome]:
+        """Convert one series into a folder under ``out``, and images that conflict with it into others."""
+        runs: dict[int, list[Source]] = defaultdict(list)
+        by_uid: dict[str, list[Source]] = defaultdict(list)
+        outcomes: list[Outcome] = []
+        for source in series.sources:
+            by_uid[source.uid].append(source)
+        for copies in by_uid.values():
+            distinct, left_out = self._distinct(copies)
+            outcomes += left_out
+            for run, source in enumerate(distinct):
+                runs[run].append(source)
+        for run, sources in runs.items():
+            first = Path(sources[0].file)
+            plan = self.request.plan(read_dataset(first, pixels=False), run) if run else series.plan
+            outcomes.append(self._convert_run(series, plan, sources))
+        return outcomes
+
+    def _convert_run(self, series: Series, plan: Plan, sources: list[Source]) -> Converted | Failed:
+        staging, images = Staging.of(self.out, plan), sum(source.images for source in sources)
+        staging.hidden.mkdir(parents=True, exist_ok=True)
         try:
-            with _staged(folder, images) as staging:
-                device = worker.convert(plan, files, staging, on_image)
+            done = self._finished(plan, sources, staging)
+            self.advance(len(done))
+            made = _results(
+                [
+                    self.converters.submit(
+                        "convert", parcel.files[0], parcel, staging, on_image=lambda: self.advance(1)
+                    )
+                    for parcel in self._parcels(plan, sources, done)
+                ]
+            )
+            files = [*done.values(), *(file for written, _ in made for file in written)]
+            if (found := len(set(files))) != images:
+                reason = f"its series gave {found} images, expected {images}; the sources changed meanwhile"
+                raise FileFailed(reason, Path(sources[0].file))
         except FileFailed as error:
-            yield Failed(error.file, str(error), images)
-            continue
-        yield Converted(
-            source=Path(files[0]).parent,
-            folder=folder,
+            staging.discard()
+            return Failed(error.file, str(error), images)
+        staging.release(files)
+        conversion = plan.conversion
+        return Converted(
+            source=Path(sources[0].file).parent,
+            folder=staging.folder,
             images=images,
-            source_kernel=str(plan.conversion.source_kernel),
-            target=plan.conversion.target_kernel or f"beta {plan.conversion.beta:g}",
+            images_kept=len(done),
+            source_kernel=str(conversion.source_kernel),
+            target=conversion.target_kernel or f"beta {conversion.beta:g}",
+            grade=conversion.grade,
+            caution=conversion.caution,
             body_part=plan.body_part,
             source_series_uid=series.uid,
             series_uid=plan.series_uid,
             series_number=plan.series_number,
             model_hash=plan.model_hash,
-            device=device,
+            device=", ".join(sorted({device for _, device in made})) or None,
         )
 
+    def _finished(self, plan: Plan, sources: list[Source], staging: Staging) -> Done:
+        numbers = staging.numbers_present()
+        likely = [one for one in sources if numbers and (one.images > 1 or one.number % 10**6 in numbers)]
+        checks = [
+            self.readers.submit("finished", files[0], files, plan, staging)
+            for files in map(_files, _groups(likely, _CHECKED_TOGETHER))
+        ]
+        return {key: output for found in _results(checks) for key, output in found.items()}
 
-def _distinct(copies: list[Source], worker: Worker) -> tuple[list[Source], list[Skipped]]:
-    """Of files with one SOP Instance UID, those whose pixels differ, and why the others are left out."""
-    first, *others = copies
-    duplicate = "a duplicate of an image in another file"
-    if all(filecmp.cmp(first.file, other.file, shallow=False) for other in others):
-        return [first], [Skipped(Path(other.file), duplicate) for other in others]
-    distinct: dict[str, Source] = {}
-    left_out = []
-    for source in copies:
-        try:
-            if distinct.setdefault(worker.digest(source.file), source) is not source:
-                left_out.append(Skipped(Path(source.file), duplicate))
-        except FileFailed as error:
-            left_out.append(Skipped(error.file, f"a damaged copy of an image in another file: {error}"))
-    # With no sound copy, converting the first fails the series.
-    return (list(distinct.values()), left_out) if distinct else ([first], left_out[1:])
-
-
-def _folder_name(plan: Plan) -> str:
-    """Made of a number, the model's name for the target and our own UID; never of text in a source."""
-    target = re.sub(r"[^A-Za-z0-9.]", "-", target_name(plan.conversion))[:32]
-    return f"{plan.series_number}_{target}_{plan.series_uid[-12:]}"
-
-
-@contextmanager
-def _staged(folder: Path, images: int) -> Iterator[Path]:
-    """A hidden folder to write into, whose files become ``*.dcm`` in ``folder`` once all are there."""
-    staging = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-        names = [file.name for file in staging.iterdir()]
-        if len(names) != images:
-            raise DicomnodeError(
-                f"{staging} holds {len(names)} images, expected {images}; the sources changed meanwhile, "
-                "or another command is writing the same series there"
+    def _parcels(self, plan: Plan, sources: list[Source], done: Done) -> Iterator[Parcel]:
+        counts = Counter(str(file) for file, _ in done)
+        left = [source for source in sources if counts[source.file] < source.images]
+        if not left:
+            return
+        capacity = self.converters.capacity
+        size = _BATCHES_A_PARCEL * capacity.batch_size
+        if capacity.device == "cpu":
+            size = min(_CPU_PARCEL, -(-len(left) // capacity.workers))
+        for group in _groups(left, size):
+            files = _files(group)
+            begun = {file: index for index, file in enumerate(files) if counts[str(file)]}
+            frames = frozenset(
+                (begun[file], frame) for file, frame in (done if begun else ()) if file in begun
             )
-        ready = folder if folder.exists() else staging
-        for name in names:
-            (staging / name).replace(ready / f"{name}.dcm")
-        ready.replace(folder)
+            # One worker has all the frames of an object, so it borrows the cores of the others.
+            cores = (os.cpu_count() or 1) if any(source.images > size for source in group) else 1
+            yield Parcel(self.request.model.file, (plan,), files, frames, cores)
+
+    def _distinct(self, copies: list[Source]) -> tuple[list[Source], list[Skipped]]:
+        """Of files with one SOP Instance UID, those whose pixels differ, and why the others are left out."""
+        first, *others = copies
+        duplicate = "a duplicate of an image in another file"
+        if all(filecmp.cmp(first.file, other.file, shallow=False) for other in others):
+            return [first], [Skipped(Path(other.file), duplicate) for other in others]
+        distinct: dict[str, Source] = {}
+        left_out = []
+        for source, file in zip(copies, _files(copies), strict=True):
+            try:
+                if (
+                    distinct.setdefault(self.readers.submit("digest", file, file).result(), source)
+                    is not source
+                ):
+                    left_out.append(Skipped(file, duplicate))
+            except FileFailed as error:
+                left_out.append(Skipped(error.file, f"a damaged copy of an image in another file: {error}"))
+        # With no sound copy, converting the first fails the series.
+        return (list(distinct.values()), left_out) if distinct else ([first], left_out[1:])
+
+
+def _files(sources: Sequence[Source]) -> tuple[Path, ...]:
+    return tuple(Path(source.file) for source in sources)
+
+
+def _groups(sources: list[Source], size: int) -> Iterator[list[Source]]:
+    """Runs of sources with about ``size`` images."""
+    group, images = [], 0
+    for source in sources:
+        group.append(source)
+        if (images := images + source.images) >= size:
+            yield group
+            group, images = [], 0
+    if group:
+        yield group
+
+
+def _results(futures: list[Future[Any]]) -> list[Any]:
+    """After a failure, nothing is still writing when this raises."""
+    try:
+        return [future.result() for future in futures]
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        wait([future for future in futures if not future.cancel()])

@@ -9,14 +9,17 @@ class Converted:
     source: Path  # the folder of the series' first file
     folder: Path
     images: int
+    images_kept: int  # of those, from an earlier run
     source_kernel: str
     target: str
+    grade: str
+    caution: str | None
     body_part: str | None
     source_series_uid: str
     series_uid: str
     series_number: int
     model_hash: str
-    device: str
+    device: str | None  # none if every image was kept
 
 
 @dataclass(frozen=True)

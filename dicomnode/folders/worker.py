@@ -1,144 +1,131 @@
-"""The process that decodes and converts. A codec that crashes on one file ends it, and not the command.
-
-Importing this module is quick, so the worker can load torch while the command is still reading headers.
-"""
+"""The command's side of one worker process."""
 
 import multiprocessing
 import signal
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from dataclasses import dataclass, field
+from itertools import count
+from multiprocessing import forkserver
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.errors import DicomnodeError, UnreadableImage
 
 if TYPE_CHECKING:
-    from pydicom.dataset import Dataset
+    from dicomnode.converting.parcels import Capacity
 
-    from engine.pipeline import Plan
-
-SILENCE_SECONDS = 600  # with no image read or written for this long, a codec is stuck
+# A signal that the system hands to another thread is acted on only when the main one wakes.
+SIGNAL_SECONDS = 0.1
 
 
 class FileFailed(UnreadableImage):
-    def __init__(self, reason: str, file: str) -> None:
+    def __init__(self, reason: str, file: Path) -> None:
         super().__init__(reason)
-        self.file = Path(file)
+        self.file = file
+
+
+class Ended(FileFailed):
+    """The process ended before it answered."""
+
+
+def warm_up() -> None:
+    """Start loading torch in the process that workers are forked from. Importing this module is quick."""
+    multiprocessing.set_forkserver_preload(["dicomnode.folders.preload"])
+    forkserver.ensure_running()
+
+
+@dataclass
+class _Ticket:
+    first: Path
+    reading: Path
+    on_image: Callable[[], None]
+    answer: Future[Any] = field(default_factory=Future)
 
 
 class Worker:
-    """Starts at once, and again after a crash."""
-
-    def __init__(self, model: Path | None, device: str) -> None:
-        self._arguments = model, device
-        self._start()
-
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(
+        self, method: str, serve: Callable[..., None], *arguments: object, on_wait: Callable[[str], None]
+    ) -> None:
+        context: Any = multiprocessing.get_context(method)
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, *self._arguments), daemon=True)
+        self._process = context.Process(target=serve, args=(theirs, *arguments), daemon=True)
         self._process.start()
         theirs.close()
-        self._ready = False
+        self._on_wait = on_wait
+        self._tickets: dict[int, _Ticket] = {}
+        self._numbers = count()
+        self._sending = threading.Lock()
+        self._heard = threading.Event()
+        self._capacity: Capacity | None = None
+        self._refusal: str | None = None
+        self.ended: str | None = None  # how
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def capacity(self) -> "Capacity":
+        """Waits until it can work."""
+        while not self._heard.wait(SIGNAL_SECONDS):
+            pass
+        if self._capacity is None:
+            raise DicomnodeError(self._refusal or f"the engine {self.ended} while starting")
+        return self._capacity
+
+    def ask(self, task: str, file: Path, on_image: Callable[[], None], *arguments: object) -> Any:
+        """Have it run a method of ``Tasks``, whose first file is ``file``. Any thread may ask."""
+        ticket, number = _Ticket(file, file, on_image), next(self._numbers)
+        with self._sending:
+            if self.ended:
+                raise self._ended(ticket)
+            self._tickets[number] = ticket
+            with suppress(OSError):  # the listener finds out
+                self._pipe.send((number, task, arguments))
+        return ticket.answer.result()
 
     def close(self) -> None:
-        self._process.kill()  # it holds nothing worth the time that torch takes to unload
-        self._process.join()
-        self._pipe.close()
+        if not self.ended:
+            self._process.kill()
+        self._listener.join()
 
-    def digest(self, file: str) -> str:
-        return str(self._ask("digest", file, lambda: None, file))
-
-    def convert(self, plan: "Plan", files: Sequence[str], folder: Path, on_image: Callable[[], None]) -> str:
-        """Write the derived images into ``folder``, without a suffix. Returns the device's name."""
-        return str(self._ask("convert", files[0], on_image, plan, files, folder))
-
-    def _ask(self, task: str, file: str, on_image: Callable[[], None], *arguments: object) -> object:
-        if self._pipe.closed:
-            self._start()
-        self._wait_until_ready()
-        with suppress(OSError):  # the answer will say that it has ended
-            self._pipe.send((task, arguments))
-        while True:
-            kind, value = self._receive()
-            if kind == "reading":
-                file = value
-            elif kind == "wrote":
-                on_image()
-            elif kind == "done":
-                return value
-            elif kind == "failed":
-                raise FileFailed(value, file)
-            else:
-                cause = "its compressed pixels are probably damaged, or memory ran out"
-                raise FileFailed(f"the converting process {value} at this file; {cause}", file)
-
-    def _wait_until_ready(self) -> None:
-        if not self._ready:
-            kind, value = self._receive()
-            if kind != "ready":
-                raise DicomnodeError(value if kind == "failed" else f"the engine {value} while starting")
-            self._ready = True
-
-    def _receive(self) -> tuple[str, Any]:
+    def _listen(self) -> None:
+        last_words = None
         with suppress(EOFError, OSError):
-            if not self._pipe.poll(SILENCE_SECONDS):
-                self.close()
-                return "ended", f"hung for {SILENCE_SECONDS} s"
-            kind, value = self._pipe.recv()
-            return kind, value
-        self._process.join(5)
-        self.close()
-        code = self._process.exitcode or 0
-        return "ended", f"crashed ({signal.strsignal(-code) if code < 0 else f'exit code {code}'})"
+            while (message := self._pipe.recv())[1] != "failed for good":
+                self._hear(*message)
+            last_words = message[2]
+            self._process.kill()
+        self._process.join()
+        code = self._process.exitcode
+        how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        with self._sending:
+            self.ended = "hung" if code == -signal.SIGALRM else f"crashed ({last_words or how})"
+            self._pipe.close()
+        self._heard.set()
+        for ticket in self._tickets.values():
+            ticket.answer.set_exception(self._ended(ticket))
 
+    def _hear(self, number: int, kind: str, value: Any) -> None:
+        match kind:
+            case "state" if isinstance(value, str):
+                self._on_wait(value)
+            case "state":
+                self._capacity = value
+                self._heard.set()
+            case "cannot start":
+                self._refusal = value
+            case "reading":
+                self._tickets[number].reading = value
+            case "wrote":
+                self._tickets[number].on_image()
+            case "done":
+                self._tickets.pop(number).answer.set_result(value)
+            case _:
+                ticket = self._tickets.pop(number)
+                file = ticket.reading if kind == "failed" else ticket.first
+                ticket.answer.set_exception(FileFailed(value, file))
 
-def _serve(pipe: Connection, model: Path | None, device: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command ends us, then tidies up
-    warnings.filterwarnings("ignore", module="pydicom")  # they quote values, such as names
-    with suppress(EOFError, ConnectionError):  # the command has gone
-        try:
-            tasks = _Tasks(pipe, model, device)
-        except DicomnodeError as error:
-            pipe.send(("failed", str(error)))
-            return
-        pipe.send(("ready", None))
-        while True:
-            task, arguments = pipe.recv()
-            try:
-                pipe.send(("done", getattr(tasks, task)(*arguments)))
-            except (DicomnodeError, OSError) as error:
-                pipe.send(("failed", str(error)))
-
-
-class _Tasks:
-    def __init__(self, pipe: Connection, model: Path | None, device: str) -> None:
-        from engine.inference import Engine
-        from engine.models.info import read_model_info
-
-        self._pipe = pipe
-        self._engine = Engine(read_model_info(model), device)
-
-    def digest(self, file: str) -> str:
-        from engine.reading import pixel_digest
-
-        return pixel_digest(next(self._read([file])))
-
-    def convert(self, plan: "Plan", files: Sequence[str], folder: Path) -> str:
-        from engine.pipeline import convert_images
-
-        for image in convert_images(self._engine, self._read(files), plan):
-            # The number sorts the files; the end of our own UID tells phases with one number apart.
-            name = f"{image.instance_number % 10**6:05d}_{image.sop_instance_uid[-16:]}"
-            (folder / name).write_bytes(image.data)
-            self._pipe.send(("wrote", None))
-        return self._engine.device
-
-    def _read(self, files: Sequence[str]) -> Iterator["Dataset"]:
-        from engine.reading import read_dataset
-
-        for file in files:
-            self._pipe.send(("reading", file))
-            yield read_dataset(file)
+    def _ended(self, ticket: _Ticket) -> Ended:
+        cause = "its compressed pixels are probably damaged, or memory ran out"
+        return Ended(f"the converting process {self.ended} at this file; {cause}", ticket.reading)

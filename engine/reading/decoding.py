@@ -1,7 +1,7 @@
 """Stored pixel values, one frame at a time, in any lossless transfer syntax."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,8 @@ _PLUGINS: dict[str, str] = {
 _START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}  # ITU-T T.81 table B.1, and T.87 for JPEG-LS
 
 
-def stored_frames(dataset: Dataset) -> Iterator[Stored]:
-    """Decode each frame to (rows, columns), little-endian. Raises ``UnreadableImage``."""
+def stored_frames(dataset: Dataset, wanted: Callable[[int], bool]) -> Iterator[tuple[int, Stored]]:
+    """Each wanted frame's number, from 1, and its little-endian values. Raises ``UnreadableImage``."""
     size, count = decoded_size(dataset), frame_count(dataset)
     pixel_data = element(dataset, "PixelData")
     if pixel_data is None or not pixel_data.value:
@@ -61,13 +61,15 @@ def stored_frames(dataset: Dataset) -> Iterator[Stored]:
             frames = _native_frames(pixel_data.value, size, count, size // count // layout["rows"])
         else:
             frames = _compressed_frames(pixel_data.value, syntax, count, layout["rows"], layout["columns"])
-        for frame in frames:
+        for number, frame in enumerate(frames, 1):
+            if not wanted(number):
+                continue
             if syntax in uid.JPEGTransferSyntaxes:
                 stored = _decode_jpeg(decoder, bytes(frame), layout)
             else:
                 encoded = frame if decoder.is_native else encapsulate([bytes(frame)])
                 stored, _ = decoder.as_array(encoded, decoding_plugin=plugin, **layout, **_ONE_GREY_FRAME)
-            yield np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
+            yield number, np.ascontiguousarray(stored, stored.dtype.newbyteorder("<"))
     except DAMAGE as error:
         detail = " ".join(str(error).split())[:200]
         raise UnreadableImage(f"its pixels cannot be decoded ({detail}); {_RESEND}") from error

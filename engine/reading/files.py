@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +17,8 @@ from engine.reading.attributes import DAMAGE, tag_of, text
 from engine.reading.limits import MAX_HEADER_BYTES, MAX_HEADER_ITEMS, decoded_size
 
 _PIXEL_DATA = tag_of("PixelData")
-_MAX_META_BYTES = 2**16
+_PIXEL_TAG = b"\xe0\x7f\x10\0"
+_MAX_META_BYTES = _USUAL_HEADER_BYTES = 2**16
 
 
 def find_files(
@@ -50,20 +52,21 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def read_dataset(path: Path | str, pixels: bool = True) -> Dataset:
-    """Parse a DICOM file, with or without its preamble.
+def read_dataset(path: Path | str | bytes, pixels: bool = True) -> Dataset:
+    """Parse a DICOM file, or its content, with or without its preamble.
 
     With ``pixels=False``, PixelData is an empty element if the file has one. Raises ``NotConvertible``
     for a file that is not DICOM, ``UnreadableImage`` for a damaged one, or ``OSError``.
     """
-    with Path(path).open("rb") as file:
+    with BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
         start = file.read(132)
         offset = 132 if start[128:] == b"DICM" else 0
         if not offset and not _starts_like_a_dataset(start):
             raise NotConvertible("not a DICOM file" if start else "an empty file")
+        size = file.seek(0, os.SEEK_END)
         file.seek(offset)
         try:
-            return _parse(file, os.fstat(file.fileno()).st_size, pixels)
+            return _parse(file, size, pixels)
         except (*DAMAGE, zlib.error) as error:
             raise UnreadableImage(
                 f"the file cannot be parsed ({type(error).__name__}); it is damaged or was cut short"
@@ -84,8 +87,12 @@ def _parse(stream: BinaryIO, size: int, pixels: bool) -> Dataset:
     start = stream.seek(start + first.tell())
     syntax = text(meta, "TransferSyntaxUID") or _syntax_without_meta(stream)
     deflated = syntax == uid.DeflatedExplicitVRLittleEndian
-    opening = _inflate(stream, MAX_HEADER_BYTES) if deflated else stream.read(min(size, MAX_HEADER_BYTES))
-    dataset, header_length = _parse_header(opening, syntax)
+    if deflated or pixels or not (short := _short_header(stream, syntax)):
+        stream.seek(start)
+        opening = _inflate(stream, MAX_HEADER_BYTES) if deflated else stream.read(min(size, MAX_HEADER_BYTES))
+        dataset, header_length = _parse_header(opening, syntax)
+    else:
+        opening, dataset, header_length = short
     if not len(dataset):
         raise UnreadableImage("the file holds no whole dataset; it is damaged or was cut short")
     dataset.file_meta = FileMetaDataset(meta)
@@ -109,9 +116,20 @@ def _parse(stream: BinaryIO, size: int, pixels: bool) -> Dataset:
         found = next(filereader.data_element_generator(stream, implicit, little), None)
         if found is not None and found.tag == _PIXEL_DATA:
             dataset[_PIXEL_DATA] = found
-    elif stream.read(4) == (b"\xe0\x7f\x10\0" if little else b"\x7f\xe0\0\x10"):
+    elif stream.read(4) == (_PIXEL_TAG if little else b"\x7f\xe0\0\x10"):
         dataset[_PIXEL_DATA] = RawDataElement(_PIXEL_DATA, "OW", 0, b"", 0, implicit, little)
     return dataset
+
+
+def _short_header(stream: BinaryIO, syntax: str) -> tuple[bytes, Dataset, int] | None:
+    """Most headers end within a few blocks, and a survey of an archive should not read the pixels too."""
+    opening = stream.read(_USUAL_HEADER_BYTES)
+    if _PIXEL_TAG in opening:
+        with suppress(UnreadableImage, *DAMAGE):  # it was an icon's; the whole file will tell
+            dataset, length = _parse_header(opening, syntax)
+            if opening.startswith(_PIXEL_TAG, length):
+                return opening, dataset, length
+    return None
 
 
 def _parse_header(opening: bytes, syntax: str) -> tuple[Dataset, int]:

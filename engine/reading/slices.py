@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,8 @@ from engine.reading.identity import fingerprint
 PADDING_BELOW_HU = -1500.0  # no matter is this much less dense than air, so it is padding, declared or not
 _DENSEST_HU = 3071.0  # the top of the usual range
 
+FrameDigest = tuple[object, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Slice:
@@ -30,11 +31,13 @@ class Slice:
     stored: Stored
     rescale: tuple[float, float]  # slope, intercept
     declared_padding: tuple[float, float] | None  # lowest and highest, in HU
+    hu_range: tuple[float, float]  # lowest and highest, padding included
+    stored_digest: FrameDigest
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """The ``pixel_digest`` of an image with this frame alone."""
-        return fingerprint([_digest(self.stored)], [_rescale(self.header)])
+        return fingerprint([self.stored_digest], [([self.rescale[0]], [self.rescale[1]])])
 
 
 def read_slices(dataset: Dataset) -> list[Slice]:
@@ -46,22 +49,28 @@ def iter_slices(dataset: Dataset, frames: Mapping[int, Dataset] | None = None) -
     """Decode one frame at a time: all of them, or those that ``convertible_frames`` chose."""
     headers = dict(enumerate(frame_headers(dataset), 1)) if frames is None else frames
     count = frame_count(dataset)
-    if max(headers) != count and (described := len(frame_headers(dataset))) != count:
+    if max(headers, default=0) != count and (described := len(frame_headers(dataset))) != count:
         raise UnreadableImage(
             f"it has {count} frames and describes {described}; its functional groups are damaged or missing"
         )
-    for number, stored in enumerate(stored_frames(dataset), 1):
-        if number in headers:
-            yield _slice(headers[number], number, stored)
+    for number, stored in stored_frames(dataset, headers.__contains__):
+        yield _slice(headers[number], number, stored)
 
 
-def pixel_digest(dataset: Dataset) -> str:
-    """A digest of the pixel values and their rescaling, equal for every lossless encoding of an image."""
+def pixel_digest(dataset: Dataset, known: Mapping[int, FrameDigest] | None = None) -> str:
+    """A digest of the pixel values and their rescaling, equal for every lossless encoding of an image.
+
+    The frames whose ``stored_digest`` is ``known``, by number, are not decoded again.
+    """
+    digests = dict(known or {})
+    if len(digests) < frame_count(dataset):
+        rest = stored_frames(dataset, lambda number: number not in digests)
+        digests |= {number: _digest(stored) for number, stored in rest}
     rescales = [_rescale(header) for header in frame_headers(dataset)]
-    return fingerprint([_digest(stored) for stored in stored_frames(dataset)], rescales)
+    return fingerprint([digests[number] for number in sorted(digests)], rescales)
 
 
-def _digest(stored: Stored) -> tuple[object, ...]:
+def _digest(stored: Stored) -> FrameDigest:
     return stored.shape, stored.dtype.str, hashlib.sha256(stored.data).hexdigest()
 
 
@@ -84,6 +93,7 @@ def _slice(header: Dataset, number: int, stored: Stored) -> Slice:
     if slope != 1:
         hu *= slope
     hu += intercept
+    hu_range = float(stored.min()) * slope + intercept, float(stored.max()) * slope + intercept
 
     padding = hu < PADDING_BELOW_HU
     signed = stored.dtype.kind == "i"
@@ -97,7 +107,17 @@ def _slice(header: Dataset, number: int, stored: Stored) -> Slice:
             padding |= _reaching_the_edge(marked) if declared[0] <= _DENSEST_HU else marked
     position = tuple(numbers(header, "ImagePositionPatient"))
     return Slice(
-        hu, padding, (spacing[0], spacing[1]), position, header, number, stored, (slope, intercept), declared
+        hu=hu,
+        padding=padding,
+        spacing=(spacing[0], spacing[1]),
+        position=position,
+        header=header,
+        frame=number,
+        stored=stored,
+        rescale=(slope, intercept),
+        declared_padding=declared,
+        hu_range=hu_range,
+        stored_digest=_digest(stored),
     )
 
 

@@ -6,6 +6,7 @@ character set, lets values that break the standard through, and is far quicker t
 
 import struct
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import numpy as np
 from pydicom.dataelem import DataElement, RawDataElement
@@ -47,8 +48,7 @@ def new(**values: Value) -> Encoded:
     """Encode our own values, by keyword: ASCII text, unsigned shorts, ready bytes or sequence items."""
     encoded = {}
     for keyword, value in values.items():
-        tag = int(tag_of(keyword))
-        vr = standard_vr(tag)
+        tag, vr = _entry(keyword)
         if isinstance(value, list):
             value = _sequence(value)
         elif isinstance(value, int) and vr == "US":
@@ -59,6 +59,12 @@ def new(**values: Value) -> Encoded:
     return encoded
 
 
+@cache
+def _entry(keyword: str) -> tuple[int, str]:
+    tag = int(tag_of(keyword))
+    return tag, standard_vr(tag)
+
+
 def copied(elements: Iterable[Element], codecs: list[str]) -> Encoded:
     """Encode a source's elements, leaving out private ones and group lengths at any depth."""
     encoded = {}
@@ -67,6 +73,26 @@ def copied(elements: Iterable[Element], codecs: list[str]) -> Encoded:
         if not tag & 0x10000 and tag & 0xFFFF:
             encoded[tag] = _copy(tag, found, codecs)
     return encoded
+
+
+class Copier:
+    """``copied`` for the images of a series, most of whose values are those of the image before."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[object, bytes]] = {}
+
+    def copy(self, by_tag: Mapping[int, Element], tags: frozenset[int], codecs: list[str]) -> Encoded:
+        encoded = {}
+        for tag in tags & by_tag.keys():
+            found = by_tag[tag]
+            if not isinstance(found, RawDataElement):
+                encoded[tag] = _copy(tag, found, codecs)
+                continue
+            written, last = (found.value, found.VR, found.is_little_endian, codecs), self._last.get(tag)
+            if last is None or last[0] != written:
+                last = self._last[tag] = written, _copy(tag, found, codecs)
+            encoded[tag] = last[1]
+        return encoded
 
 
 def copied_items(items: Iterable[Dataset], codecs: list[str]) -> list[Encoded]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from io import BytesIO
 
 import numpy as np
@@ -12,7 +13,7 @@ from pydicom.dataset import Dataset
 from engine.reading.attributes import element, encodings, integer, items, tag_of, text
 from engine.reading.slices import Slice
 from engine.writing import labels
-from engine.writing.elements import Encoded, copied, copied_items, header, join, new, pack
+from engine.writing.elements import Copier, Encoded, copied, copied_items, header, join, new, pack
 from engine.writing.kept import CONTRAST, KEPT, SCANNER
 from engine.writing.pixels import StoredPixels, decimal, store
 from engine.writing.plan import Plan, derived_uid
@@ -31,7 +32,6 @@ class DerivedImage:
     sop_instance_uid: str
     series_uid: str
     source_uid: str
-    source_digest: str  # the source's ``pixel_digest``
     frame: int  # of the source, from 1
     instance_number: int
     data: bytes = field(repr=False)  # a Part 10 file: CT Image Storage, Explicit VR Little Endian
@@ -40,45 +40,57 @@ class DerivedImage:
         return dcmread(BytesIO(self.data))
 
 
-def derive_image(source: Slice, hu: NDArray[np.float32], plan: Plan, source_digest: str) -> DerivedImage:
-    """Wrap converted pixels (rows, columns). The bytes depend on the arguments alone."""
-    original = source.header
-    source_uid = text(original, "SOPInstanceUID")
-    content = (source.digest, source.declared_padding, source.spacing)
-    instance_uid = derived_uid("image", plan.series_uid, source_uid, source.frame, content)
-    codecs = encodings(original)
-    declares_charset = bool(text(original, "SpecificCharacterSet"))
-    pixels = store(hu, source)
+class Template:
+    """The header of one derived series. What an image shares with the one before is not encoded again."""
 
-    by_tag = {int(tag): found for tag, found in original.items()}
-    elements = labels.series_elements(plan) | copied((by_tag[tag] for tag in KEPT & by_tag.keys()), codecs)
-    scanner = copied((by_tag[tag] for tag in SCANNER & by_tag.keys()), codecs) | labels.SCANNER_PURPOSE
-    if not text(original, "Manufacturer"):
-        scanner |= new(Manufacturer="UNKNOWN")  # Type 1 here, though Type 2 where it came from
-    earlier = copied_items(items(original, "ContributingEquipmentSequence"), codecs)
-    elements |= new(
-        SOPInstanceUID=instance_uid,
-        SeriesDescription=labels.series_description(
-            plan, text(original, "SeriesDescription"), tuple(codecs), declares_charset
-        ),
-        ContributingEquipmentSequence=[*earlier, scanner, labels.model_equipment(plan)],
-    )
-    elements |= _source_reference(source, source_uid, plan) | _pixel_description(pixels)
-    if CONTRAST & by_tag.keys() and not text(original, "ContrastBolusAgent"):
-        elements |= _contrast_agent(original, codecs)
-    elements |= _laterality(original)
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._series = labels.series_elements(plan)
+        self._model = labels.model_equipment(plan)
+        self._description = lru_cache(8)(partial(labels.series_description, plan))
+        self._copier = Copier()
 
-    meta = join(_FILE_META | new(MediaStorageSOPInstanceUID=instance_uid))
-    parts = (
-        bytes(128) + b"DICM" + pack(0x00020000, "UL", len(meta).to_bytes(4, "little")) + meta,
-        join(elements),
-        header(int(tag_of("PixelData")), "OW", pixels.values.nbytes),
-        pixels.values.data,
-    )
-    number = integer(original, "InstanceNumber", 0)
-    return DerivedImage(
-        instance_uid, plan.series_uid, source_uid, source_digest, source.frame, number, b"".join(parts)
-    )
+    def instance_uid(self, source: Slice) -> str:
+        content = (source.digest, source.declared_padding, source.spacing)
+        source_uid = text(source.header, "SOPInstanceUID")
+        return derived_uid("image", self.plan.series_uid, source_uid, source.frame, content)
+
+    def derive(self, source: Slice, hu: NDArray[np.float32]) -> DerivedImage:
+        """Wrap converted pixels (rows, columns). The bytes depend on the plan and the arguments alone."""
+        original = source.header
+        source_uid, instance_uid = text(original, "SOPInstanceUID"), self.instance_uid(source)
+        pixels = store(hu, source)
+        elements = self._series | self._from_header(original) | new(SOPInstanceUID=instance_uid)
+        elements |= _source_reference(source, source_uid, self.plan) | _pixel_description(pixels)
+        meta = join(_FILE_META | new(MediaStorageSOPInstanceUID=instance_uid))
+        parts = (
+            bytes(128) + b"DICM" + pack(0x00020000, "UL", len(meta).to_bytes(4, "little")) + meta,
+            join(elements),
+            header(int(tag_of("PixelData")), "OW", pixels.values.nbytes),
+            pixels.values.data,
+        )
+        number = integer(original, "InstanceNumber", 0)
+        return DerivedImage(
+            instance_uid, self.plan.series_uid, source_uid, source.frame, number, b"".join(parts)
+        )
+
+    def _from_header(self, original: Dataset) -> Encoded:
+        codecs = encodings(original)
+        declares_charset = bool(text(original, "SpecificCharacterSet"))
+        by_tag = dict(zip(map(int, original.keys()), original.values(), strict=True))
+        scanner = self._copier.copy(by_tag, SCANNER, codecs) | labels.SCANNER_PURPOSE
+        if not text(original, "Manufacturer"):
+            scanner |= new(Manufacturer="UNKNOWN")  # Type 1 here, though Type 2 where it came from
+        earlier = copied_items(items(original, "ContributingEquipmentSequence"), codecs)
+        elements = self._copier.copy(by_tag, KEPT, codecs) | new(
+            SeriesDescription=self._description(
+                text(original, "SeriesDescription"), tuple(codecs), declares_charset
+            ),
+            ContributingEquipmentSequence=[*earlier, scanner, self._model],
+        )
+        if CONTRAST & by_tag.keys() and not text(original, "ContrastBolusAgent"):
+            elements |= _contrast_agent(original, codecs)
+        return elements | _laterality(original)
 
 
 def _source_reference(source: Slice, source_uid: str, plan: Plan) -> Encoded:

@@ -70,7 +70,7 @@ def test_what_a_derived_image_says(engine, source):
 
     assert derived.file_meta.TransferSyntaxUID == pydicom.uid.ExplicitVRLittleEndian
     assert derived.SOPInstanceUID == derived.file_meta.MediaStorageSOPInstanceUID == image.sop_instance_uid
-    assert (image.source_uid, image.source_digest) == (source.SOPInstanceUID, pixel_digest(source))
+    assert image.source_uid == source.SOPInstanceUID
     assert derived.ImageType == ["DERIVED", "SECONDARY", "AXIAL", "DICOMNODE"]
     assert derived.SeriesDescription == "SYNTHETIC LUNG from A phase 5mm Stnd SS50"
     assert (derived.ConvolutionKernel, derived.SeriesNumber) == ("SYNTH-LUNG", 2000)
@@ -223,7 +223,8 @@ def test_multiframe_ct_becomes_the_same_single_frames(engine, ct, tmp_path, buil
         == len({frame.InstanceNumber for frame in frames})
         == 3
     )
-    assert {image.source_digest for image in derived} == {pixel_digest(source)}
+    known = {one.frame: one.stored_digest for one in read_slices(source)[1:]}
+    assert pixel_digest(source, known) == pixel_digest(source)
     assert {(frame.KVP, frame.SliceThickness) for frame in frames} == {(singles[0].KVP, 5)}
     assert_no_new_errors(tmp_path, singles[0], derived)
 

@@ -9,7 +9,7 @@ from engine.kernels.conversion import Conversion
 from engine.models.info import read_model_info
 from engine.pipeline import plan_series
 from engine.reading import read_slices
-from engine.writing.image import derive_image
+from engine.writing.image import Template
 from tests.support.images import item
 
 SHAPE = (3, 5)
@@ -42,7 +42,7 @@ def sources(draw):
 def round_trip(source, hu):
     model = read_model_info()
     plan = plan_series(source.header, model, Conversion(model.paths[0], 1, 0))
-    return read_slices(derive_image(source, hu, plan, source.digest).dataset())[0]
+    return read_slices(Template(plan).derive(source, hu).dataset())[0]
 
 
 @given(sources())

@@ -62,6 +62,7 @@ def test_nothing_converted_exits_with_1(ct, tmp_path):
         ("nowhere", ["--to", "sharp"], "does not exist"),
         ("odd", ["--to", "sharp", "--model", "absent"], "cannot read the model file"),
         ("odd", ["--to", "sharp", "--device", "tpu"], "expected auto, cpu"),
+        ("odd", ["--to", "sharp", "--cluster", "local"], "expected the address of a Ray cluster"),
     ],
 )
 def test_mistakes_get_a_message(ct, tmp_path, source, options, message):
@@ -71,15 +72,23 @@ def test_mistakes_get_a_message(ct, tmp_path, source, options, message):
     assert "Traceback" not in result.stderr
 
 
-def test_stopping_it_leaves_no_partial_series_or_process(ct, tmp_path):
-    (source,) = load(ct)
-    save(tmp_path / "src", images.enhanced([source] * 200))
-    with subprocess.Popen([*COMMAND, "convert", tmp_path / "src", tmp_path / "out", "--to=sharp"]) as process:
-        wait_until(lambda: list(tmp_path.glob("out/*/*")), timeout=120)
-        children = psutil.Process(process.pid).children()
-        process.send_signal(signal.SIGTERM)
-    assert process.returncode == 128 + signal.SIGTERM
-    assert not list((tmp_path / "out").iterdir())
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_series_or_process_and_resumes(ct, tmp_path, stop):
+    source = images.resized(*load(ct), 256, 256)
+    save(tmp_path / "src", *(images.sibling(source, InstanceNumber=number) for number in range(120)))
+    arguments = ["convert", tmp_path / "src", tmp_path / "out", "--to=sharp", "--workers=2", "--json"]
+
+    def finished():
+        return [file for file in tmp_path.glob("out/*/*") if not file.suffix]
+
+    with subprocess.Popen([*COMMAND, *arguments]) as process:
+        wait_until(finished, timeout=120)
+        process.send_signal(signal.SIGSTOP)  # or a quick machine might finish meanwhile
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(stop)
+        process.send_signal(signal.SIGCONT)
+    assert process.returncode in (128 + signal.SIGTERM, -signal.SIGKILL)
+    assert not list(tmp_path.rglob("*.dcm"))
 
     def ended(child):
         with suppress(psutil.NoSuchProcess):
@@ -87,9 +96,9 @@ def test_stopping_it_leaves_no_partial_series_or_process(ct, tmp_path):
         return True
 
     wait_until(lambda: all(map(ended, children)))
-
-
-def test_kernels_lists_the_model_and_the_table():
-    rows = [json.loads(line) for line in run("kernels", "--json").stdout.splitlines()]
-    assert {"philips:L", "philips:YB"} == {row["sharp"] for row in rows if row["soft"] == "philips:B"}
-    assert "BONE" in run("kernels").stdout
+    kept = {file.name: file.stat().st_mtime_ns for file in finished()}
+    series = json.loads(run(*arguments).stdout.splitlines()[0])
+    assert (series["images"], series["images_kept"]) == (120, len(kept))
+    written = {file.stem: file.stat().st_mtime_ns for file in tmp_path.glob("out/*/*.dcm")}
+    assert len(written) == len(list(tmp_path.glob("out/*/*"))) == 120
+    assert kept.items() <= written.items()

@@ -8,26 +8,31 @@ import pydicom
 import pytest
 from pydicom.fileset import FileSet
 
+from dicomnode.converting.local import place
+from dicomnode.folders import run as running
+from dicomnode.folders.pools import LocalPool
 from dicomnode.folders.report import Report
 from dicomnode.folders.run import convert_folder
-from dicomnode.folders.worker import Worker
+from engine.models.files import load_generator, save_model
 from engine.models.info import read_model_info
 from engine.request import Request
 from tests.support import images
 from tests.support.images import edited, encoded, load, save, sibling
 
+pytestmark = pytest.mark.xdist_group("folders")
+
 
 @pytest.fixture(scope="module")
 def worker():
-    with closing(Worker(None, "cpu")) as started:
+    with closing(LocalPool(read_model_info().file, "cpu", 2)) as started:
         yield started
 
 
 @pytest.fixture
 def convert(worker, capsys, tmp_path):
-    def run(source=tmp_path / "src", out=tmp_path / "out", kernel=None):
-        request = Request.parse(read_model_info(), "sharp", None, kernel, None)
-        convert_folder(source, out, request, worker, Report(as_json=True))
+    def run(source=tmp_path / "src", out=tmp_path / "out", kernel=None, model=None):
+        request = Request.parse(read_model_info(model), "sharp", None, kernel, None)
+        convert_folder(source, out, request, worker, worker, Report(as_json=True))
         events = {"converted": [], "skipped": [], "failed": [], "summary": []}
         for line in map(json.loads, capsys.readouterr().out.splitlines()):
             events[line["event"]].append(line)
@@ -146,10 +151,11 @@ def test_text_in_a_file_never_becomes_a_path(ct, tmp_path, convert):
     assert len(contents(tmp_path / "deep/er/out")) == 1
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("no-kernel", "ub"), ("sequence-as-un", "B40f")])
-def test_from_supplies_or_overrides_the_kernel(ct, convert, name, kernel):
-    assert sizes(convert(ct / "odd" / name)) == []
-    assert sizes(convert(ct / "odd" / name, kernel=kernel)) == [1]
+def test_from_supplies_or_overrides_the_kernel(ct, convert):
+    assert sizes(convert(ct / "odd/no-kernel")) == []
+    assert sizes(convert(ct / "odd/no-kernel", kernel="ub")) == [1]
+    (series,) = convert(ct / "odd/sequence-as-un", kernel="B40f")["converted"]
+    assert (series["source_kernel"], series["grade"], series["caution"]) == ("siemens:B40f", "measured", None)
 
 
 def test_from_never_sharpens_the_sharp_series_beside_a_soft_one(ct, tmp_path, convert):
@@ -169,3 +175,80 @@ def test_the_rest_of_a_series_joins_its_folder_and_leftovers_go(ct, tmp_path, co
     shutil.copytree(folder, folder.with_name(f".{folder.name}.partial"))
     convert(second)
     assert [file.parent.name for file in contents(tmp_path / "out")] == [folder.name] * 2
+
+
+def stamps(folder):
+    return {file.stem: file.stat().st_mtime_ns for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("multiframe", [False, True])
+def test_a_second_run_keeps_only_what_is_whole_and_current(ct, tmp_path, convert, multiframe):
+    sources = [images.resized(source, 64, 64) for source in load(ct, count=5)]
+    save(tmp_path / "src", *([images.enhanced(sources)] if multiframe else sources))
+    convert()
+    whole, (folder,) = contents(tmp_path / "out"), (tmp_path / "out").iterdir()
+
+    hidden = folder.rename(folder.with_name(f".{folder.name}.partial"))
+    *sound, cut, draft, absent = (file.rename(file.with_suffix("")) for file in sorted(hidden.iterdir()))
+    cut.write_bytes(cut.read_bytes()[:-2])
+    draft.rename(draft.with_suffix(".draft1")).write_bytes(cut.read_bytes()[:700])
+    absent.unlink()
+    before = stamps(hidden)
+    events = convert(tmp_path)  # with OUT inside SRC
+    assert (events["converted"][0]["images_kept"], events["failed"]) == (2, [])
+    assert contents(tmp_path / "out") == whole
+    assert {name for name, stamp in stamps(folder).items() if before.get(name) == stamp} == {
+        file.name for file in sound
+    }
+    assert convert()["converted"][0]["images_kept"] == 5
+
+
+def test_a_corrected_header_is_converted_again(ct, tmp_path, convert):
+    first, second = (images.resized(source, 64, 64) for source in load(ct, count=2))
+    files = save(tmp_path / "src", first, second)
+    convert()
+    files[1].write_bytes(encoded(edited(second, AccessionNumber="corrected")))
+    assert convert()["converted"][0]["images_kept"] == 1
+    numbers = [pydicom.dcmread(file).AccessionNumber for file in (tmp_path / "out").rglob("*.dcm")]
+    assert (len(numbers), numbers.count("corrected")) == (2, 1)
+
+
+def test_an_implausible_result_fails_its_series_and_leaves_nothing(ct, tmp_path, convert):
+    shipped = read_model_info()
+    generator = load_generator(shipped).requires_grad_(False)
+    for weights in generator.unet.parameters():
+        weights.mul_(4).add_(0.1)
+    save_model(generator, tmp_path / "unsound.safetensors", {})
+    save(tmp_path / "src", *(images.resized(source, 64, 64) for source in load(ct, count=4)))
+    events = convert(model=tmp_path / "unsound.safetensors")
+    assert ([failure["images_held"] for failure in events["failed"]], events["converted"]) == ([4], [])
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_conversion_that_is_not_measured_says_so(ct, tmp_path, worker, capsys):
+    save(tmp_path / "src", edited(images.resized(*load(ct), 64, 64), ConvolutionKernel="DETAIL"))
+    request = Request.parse(read_model_info(), "EDGE", None, None, None)
+    convert_folder(tmp_path / "src", tmp_path / "out", request, worker, worker, Report(as_json=False))
+    said = capsys.readouterr().out
+    assert "to ge:EDGE (estimated)" in said
+    assert "grade estimated: a kernel's curve is an estimate" in said
+
+
+def test_workers_read_the_headers_of_a_large_folder(ct, tmp_path, convert, monkeypatch):
+    sources = [images.resized(source, 64, 64) for source in load(ct, count=7)]
+    save(tmp_path / "src", *sources, images.localizer(sources[0]), b"junk")
+    expected = convert()
+    monkeypatch.setattr(running, "HEADERS_READ_HERE", 2)
+    monkeypatch.setattr(running, "HEADERS_A_TASK", 2)
+    events = convert(out=tmp_path / "other")
+    assert (events["skipped"], sizes(events)) == (expected["skipped"], [7])
+    assert contents(tmp_path / "other") == contents(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cores", "asked", "each"), [(2, 2, None, 1), (2, 16, None, 2), (1, 64, None, 4), (2, 64, 2, 1)]
+)
+def test_every_gpu_gets_its_workers(gpus, cores, asked, each):
+    devices = [f"cuda:{number}" for number in range(gpus)]
+    workers = place(devices, cores, 0, asked, 1).workers
+    assert [place(devices, cores, index, asked, 1).device for index in range(workers)] == devices * each
