@@ -20,6 +20,7 @@ BLANK = object()  # a key with nothing after it. No field takes it, so an empty 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # libyaml also takes a tab before a comment
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _CURLY_QUOTES = tuple("\u201c\u201d\u201e\u2018\u2019\u00ab")
+_SECRET_KEY = r"(?:password|token|secret|url)\w*"
 _SYNTAX_CAUSES = (  # what a line that YAML cannot read looks like, and the likely cause
     (r"^```", "a Markdown fence was pasted with the settings; expected the lines inside it only"),
     (r"^ *\t", "the line is indented with a tab; expected spaces"),
@@ -49,11 +50,11 @@ class Place:
     @property
     def found(self) -> str:
         if isinstance(self.node, yaml.ScalarNode):
-            return f'"{self.node.value}"' if self.node.value else "no value"
+            return f'"{_shown(self.keys, self.node)}"' if self.node.value else "no value"
         if isinstance(self.node, yaml.SequenceNode):
             return "a list" if self.node.value else "an empty list"
         entries = (
-            f"{key.value}: {value.value if isinstance(value, yaml.ScalarNode) else '...'}".removesuffix(": ")
+            f"{key.value}: {_shown((*self.keys, key.value), value)}".removesuffix(": ")
             for key, value in self.node.value
         )
         return f"{{{', '.join(entries)}}}"
@@ -69,7 +70,9 @@ class Document:
                 f"{file}: cannot read the configuration ({error.strerror}); "
                 "expected a file like the one `dicomnode init DIR` writes"
             ) from None
-        self._root = self._compose(self._decode(content))
+        text = self._decode(content)
+        self._lines = text.splitlines()
+        self._root = self._compose(text)
         self.data = self._plain(self._root, ())
 
     def error(self, line: int, message: str) -> SettingsError:
@@ -118,13 +121,13 @@ class Document:
         for index in suspects:
             for pattern, cause in _SYNTAX_CAUSES:
                 if re.search(pattern, lines[index].split(" #")[0]):
-                    return self.error(index + 1, f"found `{lines[index].strip()}`: {cause}")
+                    return self.error(index + 1, f"found `{_quoted(lines[index])}`: {cause}")
         if "flow" in context or "quoted" in context:
             cause = "expected a comma between items, and each [ { and quote closed"
         else:
             cause = "expected `key: value`, indented in line with its neighbours"
         line = suspects[0]
-        return self.error(line + 1, f"found `{lines[line].strip()}`: {cause} (YAML: {error.problem})")
+        return self.error(line + 1, f"found `{_quoted(lines[line])}`: {cause} (YAML: {error.problem})")
 
     def _entries(self, mapping: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """The key and value nodes by name, with those that ``<<`` merges in."""
@@ -148,6 +151,10 @@ class Document:
                 own[key.value] = (key, value)
         return merged | own
 
+    def _curly(self, node: yaml.Node) -> str:
+        line = self._lines[node.start_mark.line]
+        return str(node.value) if node.value in _quoted(line) else "a secret"
+
     def _plain(self, node: yaml.Node, parents: tuple[yaml.Node, ...]) -> object:
         if node in parents:
             raise self.error(_line(node), "found a value that contains itself; expected its alias elsewhere")
@@ -161,10 +168,23 @@ class Document:
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, parents) for item in node.value]
         if node.value.startswith(_CURLY_QUOTES):
-            raise self.error(_line(node), f'found {node.value} in curly quotes; expected "straight" ones')
+            raise self.error(
+                _line(node), f'found {self._curly(node)} in curly quotes; expected "straight" ones'
+            )
         if node.tag == f"{_STANDARD_TAG}null":
             return None if node.value else BLANK
         return node.value
+
+
+def _shown(keys: tuple[str, ...], node: yaml.Node) -> str:
+    """A value for a message, which goes to the log and to `status`."""
+    secret = node.value and any(re.fullmatch(_SECRET_KEY, key, re.I) for key in keys[-2:])
+    return str(node.value) if isinstance(node, yaml.ScalarNode) and not secret else "..."
+
+
+def _quoted(line: str) -> str:
+    """A line for a message, up to where a secret may begin."""
+    return re.sub(rf"(?i)(\b{_SECRET_KEY}\s*[:=]).+", r"\1 ...", line.strip())
 
 
 def _line(node: yaml.Node) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar, get_args
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from dicomnode.settings.base import Mistake, RelativePath, Section, one_of
@@ -95,7 +95,7 @@ def _describe(error: ErrorDetails, model: type[BaseModel], document: Document) -
     steps = (*error["loc"], *(cause.steps if isinstance(cause, Mistake) else ()))
     place = document.locate(steps)
     if error["type"] == "extra_forbidden":
-        return place.line, _unknown_key(place, model)
+        return place.line, _unknown_key(place, model, _kind_keys(model, error["loc"][-2:-1]))
     found = f'"{place.keys[-1]}"' if "[key]" in steps else place.found
     if error["type"] == "missing":
         complaint = f'found {found}; expected "{steps[-1]}" as well'
@@ -109,7 +109,22 @@ def _describe(error: ErrorDetails, model: type[BaseModel], document: Document) -
     return place.line, _under(place.keys, complaint)
 
 
-def _unknown_key(place: Place, model: type[BaseModel]) -> str:
+def _kind_keys(model: type[BaseModel], step: tuple[str | int, ...]) -> list[str]:
+    """The keys of the one kind of section that a step of an error's location names, if it names one."""
+    return [key for kind in _tagged(model, step) for key in kind.model_fields]
+
+
+def _tagged(annotation: object, step: tuple[str | int, ...]) -> Iterator[type[BaseModel]]:
+    arguments = get_args(annotation)
+    if any(isinstance(one, Tag) and (one.tag,) == step for one in arguments):
+        yield arguments[0]
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        arguments = tuple(field.annotation for field in annotation.model_fields.values())
+    for argument in arguments:
+        yield from _tagged(argument, step)
+
+
+def _unknown_key(place: Place, model: type[BaseModel], kind_keys: list[str]) -> str:
     *parents, key = place.keys
     known = list(setting_keys(model))
     section: Keys = ()
@@ -121,11 +136,13 @@ def _unknown_key(place: Place, model: type[BaseModel]) -> str:
         expected = "expected a space after the colon"
     elif place.in_braces_alone:
         expected = "expected `key: value` after each comma, [ ] around several values, and a decimal point"
-    elif neighbours:
+    elif neighbours and not (kind_keys and section in homes):
         where = " or ".join(f"under {home[-1]}" if home else "at the left margin" for home in neighbours)
         expected = f"expected it {where}. Check the indentation"
     else:
-        expected = one_of(key, (keys[-1] for keys in known if keys[:-1] == section), "one of these")
+        expected = one_of(
+            key, kind_keys or (keys[-1] for keys in known if keys[:-1] == section), "one of these"
+        )
     return _under(tuple(parents), f'found the unknown key "{key}"; {expected}')
 
 
