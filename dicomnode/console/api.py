@@ -16,6 +16,7 @@ from dicomnode.console.timeline import Step, read_timeline
 from dicomnode.records import pauses
 from dicomnode.records.events import Event
 from dicomnode.records.status import read_status
+from engine.errors import DicomnodeError
 
 router = APIRouter(prefix="/api")
 
@@ -41,7 +42,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Overview:
-    status: dict[str, Any]  # as `dicomnode status --json` prints it
+    status: dict[str, Any]  # as `dicomnode status --json` prints it, but for the reasons of flags
     hours: list[Hour]
     disk_bytes: int
 
@@ -94,7 +95,10 @@ def overview(visit: TheVisit) -> Overview:
     site = visit.site
     with site.reading() as connection:
         hours = site.throughput.hours(connection)
-    return Overview(read_status(site.folder), hours, shutil.disk_usage(site.folder.root).total)
+    status = read_status(site.folder)
+    # A destination's reason for a refusal may name the patient, so it is left to the exam, which is audited.
+    status["flagged"] = [{key: flag[key] for key in ("kind", "series_uid")} for flag in status["flagged"]]
+    return Overview(status, hours, shutil.disk_usage(site.folder.root).total)
 
 
 @router.post("/exams/search", tags=["Exams"])
@@ -198,6 +202,9 @@ def try_rules(edited: EditedRules, visit: TheVisit) -> dry_run.DryRun:
         raise HTTPException(429, "Another dry run is under way. Try again in a moment.")
     try:
         result = dry_run.dry_run_apart(site.orders, edited.text)
+    except DicomnodeError:
+        visit.audit(Event.DRY_RUN, reason="the edited rules could not be tried")
+        raise
     finally:
         site.dry_run_turn.release()
     shown = sorted({tried.exam_id for tried in result.series})

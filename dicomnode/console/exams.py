@@ -66,12 +66,14 @@ _OF_DELIVERY = {
 class Search(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
 
-    text: str = Field("", max_length=400, description="A whole accession number, patient ID or study UID.")
-    day: date | None = Field(
-        None, ge=date(1900, 1, 1), le=date(9000, 1, 1), description="Of the study, or of its arrival."
+    text: str = Field(
+        default="", max_length=400, description="A whole accession number, patient ID or study UID."
     )
-    attention: bool = Field(False, description="Only exams that need a person.")
-    before: int | None = Field(None, ge=0, lt=2**63, description="The `older` of the page before.")
+    day: date | None = Field(
+        default=None, ge=date(1900, 1, 1), le=date(9000, 1, 1), description="Of the study, or of its arrival."
+    )
+    attention: bool = Field(default=False, description="Only exams that need a person.")
+    before: int | None = Field(default=None, ge=0, lt=2**63, description="The `older` of the page before.")
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Server(uvicorn.Server):
 
     def __init__(self, site: Site) -> None:
         console = site.console
+        tls = console.tls.context() if console.tls else None
+        family, *_, address = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # each connection inherits it
         config = uvicorn.Config(
             create_app(site),
             lifespan="off",
@@ -36,11 +40,8 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_STOP_SECONDS,
         )
         config.load()
-        config.ssl = console.tls.context() if console.tls else None
+        config.ssl = tls
         super().__init__(config)
-        family, *_, address = socket.getaddrinfo(console.host, console.port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family)
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # each connection inherits it
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self.run, args=([listener],), daemon=True)
         self._thread.start()

@@ -52,5 +52,7 @@ def _follows(step: Step, time: str) -> bool:
 def _step(time: str, event: str, series_uid: str, peer: str, rule: str, model: str, stored: str) -> Step:
     detail = json.loads(stored)
     user = detail.pop("user", None)
+    if event in (Event.SENT, Event.FAILED):  # it is said where the image was converted
+        detail.pop("grade", None)
     _, text = summary({"event": event, "peer": peer, "rule": rule, "model": model, "detail": detail})
     return Step(event, series_uid, time, time, 1, text, user)

@@ -19,6 +19,7 @@ const panes = { source: new Pane("source"), converted: new Pane("converted"), di
 const presets = [...element("presets").children];
 const view = { zoom: 1, x: 0, y: 0 };
 const state = { index: slices.length >> 1, beta: slider?.beta, direction: 1, atRest: true };
+let [begun, lastArrived] = [state.index, state.index];
 let windowing, restTimer, frameAsked, pointed;
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -31,9 +32,13 @@ function address(index, beta) {
 
 function fetchMore() {
   const { index, beta, direction } = state;
-  const near = [0, direction, 2 * direction, -direction].map((step) => index + step).filter((at) => slices[at]);
-  const wanted = near.flatMap((at) => [address(at), address(at, beta)]);
+  if (hasPair(begun)) lastArrived = begun;
+  if (hasPair(begun) || state.atRest) begun = index;
+  const pair = (at) => (slices[at] ? [address(at), address(at, beta)] : []);
+  // A pair that is begun is finished first, or a fast scroll would never complete one.
+  const wanted = [...pair(begun), ...pair(index), ...pair(index + direction)];
   if (slider && state.atRest) wanted.push(...ANCHORS.map((anchor) => address(index, anchor)));
+  wanted.push(...pair(index + 2 * direction), ...pair(index - direction));
   for (const one of wanted) {
     if (loading.size >= AT_ONCE || loading.has(one) || store.get(one)) continue;
     loading.add(one);
@@ -42,8 +47,10 @@ function fetchMore() {
   viewer.ariaBusy = loading.size > 0;
 }
 
-function converted() {
-  const { index, beta } = state;
+const hasPair = (index) => store.get(address(index)) && store.get(address(index, state.beta));
+
+function converted(index) {
+  const { beta } = state;
   const exact = store.get(address(index, beta));
   if (exact) return exact;
   const known = [...ANCHORS, slider.alpha, slider.beta].filter((at) => store.get(address(index, at))?.hu);
@@ -56,9 +63,11 @@ function converted() {
 
 function draw() {
   frameAsked = false;
-  const source = store.get(address(state.index));
-  const result = slider ? converted() : { error: "No conversion" };
-  if (!(source && result) && !state.atRest) return; // the last pair stays, with its own captions
+  // During a fast scroll, the latest pair to arrive is shown, with its own captions.
+  const index = state.atRest || hasPair(state.index) ? state.index : lastArrived;
+  const source = store.get(address(index));
+  const result = slider ? converted(index) : { error: "No conversion" };
+  lastArrived = index;
   const hu = source?.hu && result?.hu;
   const differenceWindow = { centre: 0, width: Math.max(20, Math.round(windowing.width / 4)) };
   show(panes.source, source?.hu, source, windowing, source?.error ?? "Loading…");
@@ -66,7 +75,7 @@ function draw() {
   if (!panes.difference.figure.hidden) show(panes.difference, hu && mix(1, hu, -1, source.hu), source, differenceWindow, "");
   if (!slider) return;
   const kernel = Object.keys(slider.kernels).find((name) => slider.kernels[name] === state.beta);
-  const words = { stored: "the node's own result", live: "converted just now", preview: "preview" };
+  const words = { stored: "the stored result", live: "converted just now", preview: "preview" };
   element("shown").textContent = kernel ?? `beta ${state.beta}`;
   element("made").textContent = hu ? (words[result.made] ?? "the source's own kernel, unchanged") : "";
   if (element("send")) element("send").disabled = !(hu && ["stored", "live"].includes(result.made));
