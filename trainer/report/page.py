@@ -1,4 +1,4 @@
-"""One HTML file that holds its own styles and pictures, and runs no script. All text given to it stays text."""
+"""One HTML file that holds its own styles and pictures, and runs no script. Text given to it stays text."""
 
 import base64
 import io
