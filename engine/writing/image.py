@@ -11,6 +11,7 @@ from pydicom import dcmread, uid
 from pydicom.dataset import Dataset
 
 from engine.reading.attributes import element, encodings, integer, items, tag_of, text
+from engine.reading.decoding import Stored
 from engine.reading.slices import Slice
 from engine.writing import labels
 from engine.writing.elements import Copier, Encoded, copied, copied_items, header, join, new, pack
@@ -20,7 +21,6 @@ from engine.writing.plan import Plan, derived_uid
 
 _FILE_META = new(
     FileMetaInformationVersion=b"\0\1",
-    MediaStorageSOPClassUID=uid.CTImageStorage,
     TransferSyntaxUID=uid.ExplicitVRLittleEndian,
     ImplementationClassUID=derived_uid(labels.PRODUCT),
     ImplementationVersionName=labels.PRODUCT.upper(),
@@ -62,17 +62,8 @@ class Template:
         pixels = store(hu, source)
         elements = self._series | self._from_header(original) | new(SOPInstanceUID=instance_uid)
         elements |= _source_reference(source, source_uid, self.plan) | _pixel_description(pixels)
-        meta = join(_FILE_META | new(MediaStorageSOPInstanceUID=instance_uid))
-        parts = (
-            bytes(128) + b"DICM" + pack(0x00020000, "UL", len(meta).to_bytes(4, "little")) + meta,
-            join(elements),
-            header(int(tag_of("PixelData")), "OW", pixels.values.nbytes),
-            pixels.values.data,
-        )
-        number = integer(original, "InstanceNumber", 0)
-        return DerivedImage(
-            instance_uid, self.plan.series_uid, source_uid, source.frame, number, b"".join(parts)
-        )
+        number, data = integer(original, "InstanceNumber", 0), part10(elements, pixels.values, instance_uid)
+        return DerivedImage(instance_uid, self.plan.series_uid, source_uid, source.frame, number, data)
 
     def _from_header(self, original: Dataset) -> Encoded:
         codecs = encodings(original)
@@ -91,6 +82,20 @@ class Template:
         if CONTRAST & by_tag.keys() and not text(original, "ContrastBolusAgent"):
             elements |= _contrast_agent(original, codecs)
         return elements | _laterality(original)
+
+
+def part10(
+    elements: Encoded, pixels: Stored, instance_uid: str, sop_class: str = uid.CTImageStorage
+) -> bytes:
+    """A whole file in Explicit VR Little Endian. The pixels are contiguous, and of 16 bits."""
+    meta = join(_FILE_META | new(MediaStorageSOPClassUID=sop_class, MediaStorageSOPInstanceUID=instance_uid))
+    parts = (
+        bytes(128) + b"DICM" + pack(0x00020000, "UL", len(meta).to_bytes(4, "little")) + meta,
+        join(elements),
+        header(int(tag_of("PixelData")), "OW", pixels.nbytes),
+        pixels.data,
+    )
+    return b"".join(parts)
 
 
 def _source_reference(source: Slice, source_uid: str, plan: Plan) -> Encoded:
