@@ -1,74 +1,75 @@
-"""``dicomnode convert`` as a user runs it, and the cost of an image outside the engine.
+"""`dicomnode convert` on a folder, start-up and all, beside the engine alone in the same run.
 
-Needs DICOMNODE_TEST_DATA. Run as ``python -m benchmarks.convert``.
+The engine gets the same real 512 x 512 slices as arrays, already loaded and warm. Needs DICOMNODE_TEST_DATA.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
-import pydicom
+import numpy as np
 
+from benchmarks.engine import median_seconds
+from benchmarks.series import real_slices, write_series
+from engine.inference import Engine
 from engine.models.info import read_model_info
-from engine.pipeline import convert_images
-from engine.reading import read_dataset
+from engine.reading import read_slices
 from engine.request import Request
 
-ENCODINGS = ("implicit", "big-endian", "deflate", "rle", "jpeg-lossless", "jpeg-ls", "jpeg2000")
-RUNS = (("implicit", 1), ("implicit", 300), ("implicit", 1500), ("jpeg-lossless", 300), ("jpeg2000", 300))
+
+def engine_rate(engine, matrix=512):
+    """Slices a second."""
+    sources = real_slices(matrix)
+    conversion = Request.parse(engine.model, "sharp", None, None, None).plan(sources[0]).conversion
+    count = max(8 * engine.batch_size * 512**2 // matrix**2, 2)
+    slices = [read_slices(source)[0] for source in sources]
+    chosen = [slices[number % len(slices)] for number in range(count)]
+    hu, padding = (
+        np.stack([one.hu for one in chosen]).astype(np.int16),
+        np.stack([one.padding for one in chosen]),
+    )
+    return count / median_seconds(partial(engine.convert, hu, padding, slices[0].spacing, conversion), 3)
 
 
-def handling_ms(file, repeats=50):
-    """CPU time to read, judge, decode, build and encode one image, with the network left out."""
-    model = read_model_info()
-    passthrough = SimpleNamespace(model=model, batch_size=8, convert=lambda hu, *_: hu)
-    plan = Request.parse(model, "sharp", None, None, None).plan(read_dataset(file))
-    start = time.process_time()
-    for _ in convert_images(passthrough, (read_dataset(file) for _ in range(repeats)), plan):
-        pass
-    return (time.process_time() - start) / repeats * 1000
+def command_seconds(*arguments, **options):
+    """As an installed copy runs it: from compiled modules."""
+    command = [sys.executable, "-m", "dicomnode", *map(str, arguments)]
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    start = time.perf_counter()
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return time.perf_counter() - start
 
 
-def command(file, count):
-    """Seconds and the peak of resident MiB, over all its processes, for a series of copies of one image."""
-    with tempfile.TemporaryDirectory() as scratch:
-        source, out = Path(scratch, "source"), Path(scratch, "out")
-        source.mkdir()
-        dataset = pydicom.dcmread(file)
-        for number in range(count):
-            dataset.SOPInstanceUID, dataset.InstanceNumber = pydicom.uid.generate_uid(), number
-            dataset.save_as(source / str(number))
-        arguments = [sys.executable, "-m", "dicomnode", "convert", source, out, "--to", "sharp"]
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(arguments, stdout=subprocess.DEVNULL)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-                process.wait(0.25)
-        seconds = time.perf_counter() - start
-        if len(list(out.rglob("*.dcm"))) != count:
-            sys.exit("the command did not convert every image")
-    return seconds, peak / 2**20
+def convert_seconds(home, count, *options):
+    """Convert `home/source` into `home/out`."""
+    os.sync()
+    seconds = command_seconds("convert", home / "source", home / "out", "--to", "sharp", *options)
+    assert len(list((home / "out").rglob("*.dcm"))) == count
+    return seconds
 
 
 def main():
-    if "DICOMNODE_TEST_DATA" not in os.environ:
-        sys.exit("set DICOMNODE_TEST_DATA to the folder that holds ct/")
-    odd = Path(os.environ["DICOMNODE_TEST_DATA"], "ct", "odd")
-    files = {name: odd / f"same-image-{name}" / "001.dcm" for name in ENCODINGS}
-    print(f"{'512 x 512 source':18}CPU ms an image outside the engine")
-    for name, file in files.items():
-        print(f"{name:18}{handling_ms(file):6.1f}")
-    print(f"\n{'dicomnode convert':18}{'images':>7}{'seconds':>9}{'images/s':>10}{'peak MiB':>10}")
-    for name, count in RUNS:
-        seconds, peak = command(files[name], count)
-        print(f"{name:18}{count:7}{seconds:9.1f}{count / seconds:10.1f}{peak:10.0f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, nargs="+", default=[1, 600, 2000])
+    parser.add_argument("--device", default="auto")
+    options = parser.parse_args()
+    engine = Engine(read_model_info(), options.device)
+    print(f"on {engine.device}\n{'images':>7}{'seconds':>9}{'images/s':>10}{'engine alone':>14}{'ratio':>7}")
+    for count in options.images:
+        with tempfile.TemporaryDirectory() as folder:
+            write_series(Path(folder, "source"), count)
+            seconds = convert_seconds(Path(folder), count, "--device", options.device)
+            alone = engine_rate(engine)
+        print(
+            f"{count:7}{seconds:9.1f}{count / seconds:10.1f}{alone:14.1f}{count / seconds / alone:7.2f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.node import write_series
+from benchmarks.series import write_series
 from dicomnode.records.clock import timestamp
 from dicomnode.records.database import Database
 from tests.support.node import SHARPEN, Node
@@ -27,18 +27,18 @@ SENDERS, USUAL_SERIES, URGENT_IMAGES = 8, 300, 50
 RULES = [SHARPEN | {"name": "urgent", "when": {"description": "stroke"}, "priority": 10}, SHARPEN]
 
 
-def prepare(home, images, step):
+def prepare(home, images, matrix):
     """A folder for each sender. The first has the one large series."""
     large = images // 4
-    write_series(home / "sender0/large", large, step=step, SeriesInstanceUID="1.2.3.1")
+    write_series(home / "sender0/large", large, matrix=matrix, SeriesInstanceUID="1.2.3.1")
     write_series(
-        home / "urgent", URGENT_IMAGES, step=step, SeriesInstanceUID="1.2.3.2", SeriesDescription="stroke"
+        home / "urgent", URGENT_IMAGES, matrix=matrix, SeriesInstanceUID="1.2.3.2", SeriesDescription="stroke"
     )
     rest = images - large - URGENT_IMAGES
     size = min(USUAL_SERIES, rest // (SENDERS - 1))
     for number, start in enumerate(range(0, rest, size)):
         folder = home / f"sender{1 + number % (SENDERS - 1)}/{number}"
-        write_series(folder, min(size, rest - start), step=step, PatientID=f"LOAD{number}")
+        write_series(folder, min(size, rest - start), matrix=matrix, PatientID=f"LOAD{number}")
     return large
 
 
@@ -137,7 +137,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, storescp(Path(folder, "pacs")) as pacs:
         home = Path(folder)
-        large = prepare(home, options.images, 512 // options.matrix)
+        large = prepare(home, options.images, options.matrix)
         with Node(
             home / "node", {"pacs": pacs.port}, rules=RULES, quiet_seconds=1, retention="0s", device="auto"
         ) as node:

@@ -1,111 +1,105 @@
-"""The whole node beside Orthanc, in the same run: python -m benchmarks.node [--images N]
+"""The whole node beside its peers, in the same run: python -m benchmarks.node [--images N]
 
-DCMTK's storescu pushes one series of real 512 x 512 CT, and its storescp is the PACS. Orthanc only relays
-the series; the node converts it, with a quiet time of 1 s. Needs DICOMNODE_TEST_DATA, DCMTK and Orthanc.
+DCMTK's storescu pushes one series of real 512 x 512 CT, and its storescp is the PACS, with TCP_NODELAY=1 for
+every peer. Orthanc only relays the series; the node converts it, with a quiet time of 1 s.
+Then a series comes at a scanner's pace, and the wait after its last slice is set against the least possible:
+the quiet time, plus the time that storescu takes to send such a series to the same PACS.
+`benchmarks.network` times receiving and sending by themselves. Needs DICOMNODE_TEST_DATA, DCMTK and Orthanc.
 """
 
 import argparse
 import os
+import shutil
 import statistics
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
 
-import psutil
-import pydicom
-from pydicom.uid import ExplicitVRLittleEndian, generate_uid
-
-from tests.support.needs import ct_folder
-from tests.support.node import SHARPEN, Node
+from benchmarks.network import cpu_of
+from benchmarks.series import write_series
+from tests.support.node import Node
 from tests.support.peers import HOST, orthanc, storescp, storescu, wait_until
 
 RELAY = "function OnStoredInstance(id, tags, metadata, origin) SendToModality(id, 'pacs') end"
+QUIET_SECONDS = 1
+PACED_IMAGES, PACED_RATE, PACED_BURST = 200, 25, 10
 
 
-def write_series(folder, count, *, step=1, **attributes):
-    """A series of any length, made by going round the slices of a real one. `step` thins the matrix."""
-    slices = [pydicom.dcmread(path) for path in sorted((ct_folder() / "train/ge-e0001/STANDARD").iterdir())]
-    shared = {"StudyInstanceUID": generate_uid(), "SeriesInstanceUID": generate_uid(), **attributes}
-    for image in slices:
-        pixels = image.pixel_array[::step, ::step]
-        image.update(shared | {"PixelData": pixels.tobytes(), "Rows": len(pixels), "Columns": len(pixels)})
-        image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    folder.mkdir(parents=True)
-    for number in range(count):
-        image = slices[number % len(slices)]
-        image.SOPInstanceUID, image.InstanceNumber = generate_uid(), number + 1
-        image.ImagePositionPatient[2] = -number
-        image.save_as(folder / f"{number:05}.dcm", enforce_file_format=True)
-    return sorted(folder.iterdir())
+def await_delivery(pacs, count):
+    """Returns when the PACS had them all, and empties it."""
+    wait_until(lambda: len(os.listdir(pacs.folder)) >= count, "delivery", 1200)  # noqa: PTH208
+    delivered = time.perf_counter()
+    for file in pacs.files():
+        file.unlink()
+    return delivered
 
 
-def timed(port, called, files, pacs=None):
-    """Seconds until the last image is acknowledged, or, with a PACS, until that has as many more."""
-    wanted = len(pacs.files()) + len(files) if pacs else 0
+def delivery_seconds(port, called, files, pacs, images=None, options=()):
+    """From the first sent to the last delivered."""
     os.sync()
     start = time.perf_counter()
-    storescu(port, *files, called=called)
-    wait_until(lambda: not pacs or len(os.listdir(pacs.folder)) >= wanted, "delivery", 1200)  # noqa: PTH208
-    return time.perf_counter() - start
+    storescu(port, *files, called=called, options=options)
+    return await_delivery(pacs, images or len(files)) - start
 
 
-def cpu_seconds(node):
-    return {
-        role: sum(psutil.Process(pid).cpu_times()[:2]) for role, pid in node.status()["processes"].items()
-    }
-
-
-def run_orthanc(home, files, warm_up, pacs):
-    script = home.with_suffix(".lua")
-    script.write_text(RELAY)
-    relay = (
-        {"LuaScripts": [str(script)], "DicomModalities": {"pacs": ["PACS", HOST, pacs.port]}} if pacs else {}
-    )
-    with orthanc(home, **relay) as peer:
-        timed(peer.port, "PACS", warm_up, pacs)
-        return timed(peer.port, "PACS", files, pacs)
-
-
-def run_node(home, files, warm_up, pacs, cpu):
-    rule = SHARPEN if pacs else SHARPEN | {"when": {"body_part": "head"}}
-    with Node(
-        home, {"pacs": pacs.port if pacs else 104}, rules=[rule], quiet_seconds=1, device="auto"
-    ) as node:
-        timed(node.port, "KERNELNODE", warm_up, pacs)
-        node.wait_for(lambda: node.status()["device"])
-        node.settle()
-        before = cpu_seconds(node)
-        seconds = timed(node.port, "KERNELNODE", files, pacs)
-        node.settle()
-        for role, after in cpu_seconds(node).items():
-            cpu[role].append(1000 * (after - before[role]) / len(files))
-    return seconds
+def paced_wait(node, files, pacs):
+    """Seconds from the last slice sent to the last delivered."""
+    start = time.perf_counter()
+    for first in range(0, len(files), PACED_BURST):
+        time.sleep(max(start + first / PACED_RATE - time.perf_counter(), 0))
+        storescu(node.port, *files[first : first + PACED_BURST])
+    last = time.perf_counter()
+    return await_delivery(pacs, len(files)) - last
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--images", type=int, default=600)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3, help="the median is shown")
     options = parser.parse_args()
-    print(f"{options.images} images, median of {options.repeats}; rates in images/s")
-    print(f"{'':<34}{'dicomnode':>10}{'Orthanc':>9}{'ratio':>7}   CPU ms an image")
-    for name, delivering in (
-        ("receiving, no rule matching", False),
-        ("first pushed to last delivered", True),
-    ):
-        ours, theirs, cpu = [], [], defaultdict(list)
-        for _ in range(options.repeats):
-            with tempfile.TemporaryDirectory() as folder, storescp(Path(folder, "pacs")) as pacs:
-                home, end = Path(folder), pacs if delivering else None
-                files, warm_up = write_series(home / "series", options.images), write_series(home / "warm", 4)
-                theirs.append(len(files) / run_orthanc(home / "orthanc", files, warm_up, end))
-                for file in pacs.files():
-                    file.unlink()
-                ours.append(len(files) / run_node(home / "node", files, warm_up, end, cpu))
-        node, peer = statistics.median(ours), statistics.median(theirs)
-        costs = ", ".join(f"{role} {statistics.median(values):.1f}" for role, values in cpu.items())
-        print(f"{name:<34}{node:>10.0f}{peer:>9.0f}{node / peer:>7.2f}   {costs}", flush=True)
+    with tempfile.TemporaryDirectory() as folder, storescp(Path(folder, "pacs")) as pacs:
+        home = Path(folder)
+
+        def series(count):
+            shutil.rmtree(home / "series", ignore_errors=True)
+            return write_series(home / "series", count)
+
+        (home / "relay.lua").write_text(RELAY)
+        relay = {
+            "LuaScripts": [str(home / "relay.lua")],
+            "DicomModalities": {"pacs": ["PACS", HOST, pacs.port]},
+        }
+        with (
+            Node(home / "node", {"pacs": pacs.port}, quiet_seconds=QUIET_SECONDS, device="auto") as node,
+            orthanc(home / "orthanc", **relay) as peer,
+        ):
+
+            def both(files, spent):
+                theirs = delivery_seconds(peer.port, "PACS", files, pacs)
+                with cpu_of(node, node.status()["processes"], len(files), spent):
+                    ours = delivery_seconds(node.port, "KERNELNODE", files, pacs)
+                    node.settle()
+                return len(files) / ours, len(files) / theirs, theirs / ours
+
+            node.wait_for(lambda: node.status()["device"], "the worker")
+            both(series(4), spent := {})
+            runs = [both(series(options.images), spent) for _ in range(options.runs)]
+            ours, theirs, ratio = map(statistics.median, zip(*runs, strict=True))
+            print(f"{options.images} images, first sent to last delivered, median of {options.runs}")
+            print(
+                f"  dicomnode {ours:.0f} images/s, Orthanc relaying {theirs:.0f} images/s, ratio {ratio:.2f}"
+            )
+            print(
+                "  CPU ms an image:",
+                ", ".join(f"{role} {cost:.1f}" for role, cost in spent.items()),
+                flush=True,
+            )
+
+            files = series(min(PACED_IMAGES, options.images))
+            least = QUIET_SECONDS + delivery_seconds(pacs.port, "PACS", files, pacs)
+            wait = paced_wait(node, files, pacs)
+            print(f"{len(files)} images at {PACED_RATE} a second, last sent to last delivered")
+            print(f"  dicomnode {wait:.2f} s, the least {least:.2f} s, ratio {wait / least:.2f}")
 
 
 if __name__ == "__main__":

@@ -105,11 +105,16 @@ class LocalPool(Pool):
         return Worker("forkserver", tasks.serve_here, *arguments, on_wait=print)
 
     def _ask(self, task: str, file: Path, on_image: OnImage, *arguments: object) -> Any:
-        index = self._idle.get()
-        try:
+        def attempt() -> Any:
             worker = self._worker(index)
             worker.capacity()
             return worker.ask(task, file, on_image, *arguments)
+
+        index = self._idle.get()
+        try:
+            with suppress(Ended):  # one death may be no fault of the files
+                return attempt()
+            return attempt()
         finally:
             self._idle.put(index)
 

@@ -68,7 +68,8 @@ class Line:
     """A worker's end of its pipe. Messages are (ticket, kind, value), with no ticket for its own state."""
 
     def __init__(self, pipe: Connection) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command ends us
+        for number in (signal.SIGINT, signal.SIGTERM):  # they may go to the whole group; the command ends us
+            signal.signal(number, signal.SIG_IGN)
         warnings.filterwarnings("ignore", module="pydicom")  # they quote values, such as names
         self._pipe = pipe
         self._sending = threading.Lock()

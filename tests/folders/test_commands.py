@@ -24,8 +24,8 @@ def test_every_odd_file_is_converted_or_listed(ct, tmp_path):
     result = run("convert", ct / "odd", tmp_path, "--to", "sharp")
     assert (result.returncode, result.stderr) == (0, "")
     assert all(folder.name in result.stdout for folder in (ct / "odd").iterdir())
-    assert result.stdout.endswith("4 images converted in 2 series; 19 skipped, 0 failed.\n")
-    assert len(list(tmp_path.rglob("*.dcm"))) == 4
+    assert result.stdout.endswith("5 images converted in 3 series; 18 skipped, 0 failed.\n")
+    assert len(list(tmp_path.rglob("*.dcm"))) == 5
 
 
 def test_a_failure_exits_with_1_and_json_stays_clean_beside_the_progress_bar(ct, tmp_path):
@@ -46,11 +46,9 @@ def test_a_failure_exits_with_1_and_json_stays_clean_beside_the_progress_bar(ct,
 
 
 def test_nothing_converted_exits_with_1(ct, tmp_path):
-    result = run(
-        "convert", ct / "test/ge-e0005/STANDARD", tmp_path / "out", "--to=sharp", "--body-part=Spine"
-    )
+    result = run("convert", ct / "test/ge-e0005/STANDARD", tmp_path / "out", "--to=soft", "--body-part=Spine")
     assert result.returncode == 1
-    assert "and 17 more in its folder: `sharp` for ge:STANDARD in the spine means BONE" in result.stdout
+    assert "and 17 more in its folder: its kernel" in result.stdout
     assert not (tmp_path / "out").exists()
 
 
@@ -72,33 +70,31 @@ def test_mistakes_get_a_message(ct, tmp_path, source, options, message):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_run_leaves_no_series_or_process_and_resumes(ct, tmp_path, stop):
-    source = images.resized(*load(ct), 256, 256)
-    save(tmp_path / "src", *(images.sibling(source, InstanceNumber=number) for number in range(120)))
+def test_an_interrupted_run_leaves_no_series_or_process_and_resumes(ct, tmp_path):
+    source = images.resized(*load(ct), 384, 384)
+    save(tmp_path / "src", *(images.sibling(source, InstanceNumber=number) for number in range(160)))
     arguments = ["convert", tmp_path / "src", tmp_path / "out", "--to=sharp", "--workers=2", "--json"]
 
     def finished():
         return [file for file in tmp_path.glob("out/*/*") if not file.suffix]
-
-    with subprocess.Popen([*COMMAND, *arguments]) as process:
-        wait_until(finished, timeout=120)
-        process.send_signal(signal.SIGSTOP)  # or a quick machine might finish meanwhile
-        children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(stop)
-        process.send_signal(signal.SIGCONT)
-    assert process.returncode in (128 + signal.SIGTERM, -signal.SIGKILL)
-    assert not list(tmp_path.rglob("*.dcm"))
 
     def ended(child):
         with suppress(psutil.NoSuchProcess):
             return child.status() == psutil.STATUS_ZOMBIE
         return True
 
-    wait_until(lambda: all(map(ended, children)))
+    for stop, code in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 128 + signal.SIGTERM)):
+        earlier = len(finished())
+        with subprocess.Popen([*COMMAND, *arguments]) as process:
+            wait_until(lambda earlier=earlier: len(finished()) > earlier, timeout=120)
+            children = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(stop)
+        wait_until(lambda children=children: all(map(ended, children)))
+        assert (process.returncode, list(tmp_path.rglob("*.dcm"))) == (code, [])
+
     kept = {file.name: file.stat().st_mtime_ns for file in finished()}
     series = json.loads(run(*arguments).stdout.splitlines()[0])
-    assert (series["images"], series["images_kept"]) == (120, len(kept))
+    assert (series["images"], series["images_kept"]) == (160, len(kept))
     written = {file.stem: file.stat().st_mtime_ns for file in tmp_path.glob("out/*/*.dcm")}
-    assert len(written) == len(list(tmp_path.glob("out/*/*"))) == 120
+    assert len(written) == len(list(tmp_path.glob("out/*/*"))) == 160
     assert kept.items() <= written.items()

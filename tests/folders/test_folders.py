@@ -214,12 +214,10 @@ def test_a_corrected_header_is_converted_again(ct, tmp_path, convert):
 
 
 def test_an_implausible_result_fails_its_series_and_leaves_nothing(ct, tmp_path, convert):
-    shipped = read_model_info()
-    generator = load_generator(shipped).requires_grad_(False)
-    for weights in generator.unet.parameters():
-        weights.mul_(4).add_(0.1)
+    generator = load_generator(read_model_info()).requires_grad_(False)
+    generator.unet.head.bias.add_(1)
     save_model(generator, tmp_path / "unsound.safetensors", {})
-    save(tmp_path / "src", *(images.resized(source, 64, 64) for source in load(ct, count=4)))
+    save(tmp_path / "src", *load(ct, count=4))
     events = convert(model=tmp_path / "unsound.safetensors")
     assert ([failure["images_held"] for failure in events["failed"]], events["converted"]) == ([4], [])
     assert not list((tmp_path / "out").iterdir())
