@@ -31,6 +31,7 @@ class Architecture(BaseModel):
         False  # whether the correction may vary across the field of view; it is then zero where flat
     )
     marks_padding: bool = False  # whether the U-Net is told where the field of view ends
+    resamples: bool = False  # whether the U-Net sees unusual pixel sizes on a grid of a size that it learned
     own_weights: bool = False  # whether each path and direction adds weights of its own to the shared ones
 
     @model_validator(mode="after")
@@ -75,5 +76,6 @@ def preset(name: Preset, width: int | None = None, *, paired: bool = False) -> A
         smooth=paired,
         field=paired,
         marks_padding=paired,
+        resamples=paired,
         own_weights=paired,
     )

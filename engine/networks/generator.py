@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from engine.devices import has_bfloat16
 from engine.models.info import KernelPath
+from engine.networks import scale
 from engine.networks.architecture import Architecture
 from engine.networks.codes import Code, CodeGenerator
 from engine.networks.route import Route
@@ -18,8 +19,6 @@ from engine.networks.unet import PolyphaseUNet, Weights
 
 FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # where scanners clip
 LEVEL_HU, DETAIL_HU = 512.0, 64.0  # one unit of the U-Net's image input, and of its changes
-# The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
-TRUSTED_FACTOR, UNTRUSTED_FACTOR = 1.25, 1.75
 LEVEL_CENTRE = 1.5  # units; between lung and soft tissue
 FIELD_MM, FIELD_LIMIT = 180.0, 1.2  # a usual field of view's radius, and the most of it that training covers
 FLAT_PIXELS, FLAT_HU = 8, 1.0  # where the filter changes a block of this side by less, the U-Net fades out
@@ -31,6 +30,7 @@ class Tuning(NamedTuple):
     change: Tensor | None  # the spectral gain minus one, (N, 1, H', W')
     codes: list[Code]
     weights: Weights
+    shape: tuple[int, ...]  # of the grid that the U-Net works on
     field: Tensor | None  # the terms in which the correction varies across the image
     residual_hu: Tensor  # one unit of the U-Net's output, (N, 1, 1, 1)
 
@@ -73,20 +73,20 @@ class Generator(nn.Module):
             codes = self.source_codes(route.path, route.alpha) + codes
         own = self.own_weights(*divmod(int(_ways(route)[0]), 2)) if self.own else {}
         weights = {shared: shared + added for shared, added in own.items()}
+        working, field = tuple(shape), None
         if self.spectral is None:
-            return Tuning(
-                None, codes, weights, None, torch.full_like(route.beta, DETAIL_HU).view(-1, 1, 1, 1)
-            )
+            unit = torch.full_like(route.beta, DETAIL_HU).view(-1, 1, 1, 1)
+            return Tuning(None, codes, weights, working, field, unit)
         change = self.spectral.change(self.spectral.curves(route), route.spacing_mm, shape)
-        field = self._field(route.spacing_mm, shape, offset_mm) if self.architecture.field else None
-        residual_hu = DETAIL_HU * (route.beta - route.alpha).abs() * self._trust(route)
-        return Tuning(change, codes, weights, field, residual_hu.view(-1, 1, 1, 1))
-
-    def _trust(self, route: Route) -> Tensor:
-        """1 at pixel sizes like those in training, falling to 0, the spectral stage alone, far from them."""
-        finest, coarsest = self.learned_spacing[route.path].unbind(1)
-        factor = torch.maximum(finest / route.spacing_mm.amin(1), route.spacing_mm.amax(1) / coarsest)
-        return ((UNTRUSTED_FACTOR - factor) / (UNTRUSTED_FACTOR - TRUSTED_FACTOR)).clamp(0, 1)
+        learned, resamples = self.learned_spacing[route.path], self.architecture.resamples
+        if resamples and len(learned) == 1:  # a batch of routes is one of training, at learned sizes
+            working = scale.working_shape(shape, route.spacing_mm[0].tolist(), learned[0].tolist())
+        if self.architecture.field:
+            stretch = learned.new_tensor(shape) / learned.new_tensor(working)
+            field = self._field(route.spacing_mm * stretch, working, offset_mm)
+        trust = scale.trust(route.spacing_mm, learned, resamples=resamples)
+        unit = DETAIL_HU * (route.beta - route.alpha).abs() * trust
+        return Tuning(change, codes, weights, working, field, unit.view(-1, 1, 1, 1))
 
     def _field(self, spacing_mm: Tensor, shape: Sequence[int], offset_mm: Tensor | None) -> Tensor:
         """The quadratic terms of place: off centre, a scanner blurs unequally along and across a radius."""
@@ -125,15 +125,20 @@ class Generator(nn.Module):
 
         Only the U-Net ever runs in ``half`` precision; the image itself passes by it in float32.
         """
-        (height, width), rim = hu.shape[-2:], self._rim
+        (height, width), rim = tuning.shape, self._rim
         zero_hu = FLOOR_HU + LEVEL_HU * LEVEL_CENTRE * self.architecture.smooth
-        channels = [hu.clamp(FLOOR_HU - LEVEL_HU, CEILING_HU).sub_(zero_hu).mul_(1 / LEVEL_HU)]
+        level = hu.clamp(FLOOR_HU - LEVEL_HU, CEILING_HU).sub_(zero_hu).mul_(1 / LEVEL_HU)
+        channels = [scale.resampled(level, tuning.shape)]
         if change is not None:
             marks = hu.detach().clone().eq_(FLOOR_HU)  # 1 for a clipped pixel, -1 for padding
             if inside is not None and self.architecture.marks_padding:
                 marks.add_(1).mul_(inside).sub_(1)
             # Bounded inputs keep metal, far brighter than anything in training, from driving the U-Net.
-            channels += [(change * (1 / DETAIL_HU)).clamp_(-32, 32), marks]
+            detail = (change * (1 / DETAIL_HU)).clamp_(-32, 32)
+            channels += [
+                scale.resampled(detail, tuning.shape),
+                scale.resampled(marks, tuning.shape, smooth=False),
+            ]
         sides = (rim, rim + self._spare(width), rim, rim + self._spare(height))
         features = functional.pad(torch.cat(channels, dim=1), sides, "replicate")
         with torch.autocast(hu.device.type, half, enabled=half is not None, cache_enabled=False):
@@ -146,9 +151,7 @@ class Generator(nn.Module):
         unit = tuning.residual_hu
         if self.architecture.field:
             unit = unit * _not_flat(features[:, 1:2].detach())
-            residual = residual * unit
-            return residual[..., rim : rim + height, rim : rim + width]
-        return residual[..., rim : rim + height, rim : rim + width] * unit
+        return scale.resampled((residual * unit)[..., rim : rim + height, rim : rim + width], hu.shape[-2:])
 
     def convert(self, hu: Tensor, route: Route) -> Tensor:
         """Tune and run in one step, with any route for each image."""

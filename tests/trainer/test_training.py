@@ -251,7 +251,9 @@ def test_budget_ends_at_whichever_limit_comes_first():
 @pytest.mark.parametrize(("soft", "sharp"), [("ge-e0001", "ge-e0003"), ("ge-e0003", "ge-e0001")])
 def test_truly_unpaired_real_patients_convert_a_third(ct, tmp_path, soft, sharp):
     recipe = Recipe(soft=ct / "train" / soft / "STANDARD", sharp=ct / "train" / sharp / "LUNG", steps=2)
-    to_soft, to_sharp = evaluate(ct / "test/ge-e0005", train(recipe, tmp_path / "m", "cpu"))
+    to_soft, to_sharp = (
+        one.result for one in evaluate(ct / "test/ge-e0005", train(recipe, tmp_path / "m", "cpu"))
+    )
     assert to_soft.rmse <= 17
     assert to_sharp.rmse <= 35
     assert max(abs(to_soft.tissue_bias), abs(to_sharp.tissue_bias)) <= 4

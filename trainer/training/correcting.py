@@ -6,7 +6,6 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from engine.networks.generator import FLOOR_HU, Generator, training_precision
 from engine.networks.route import Route
@@ -21,15 +20,17 @@ CONTRAST_RANGE = 0.07
 NOISY_SHARE, NOISE_HU = 0.12, 80.0  # the most white noise added, before the kernels shape it
 BETWEEN_SHARE = 0.08  # of the steps, whose target lies between the kernels
 WATER_SHARE, WATER_WEIGHT = 0.15, 0.3  # of the steps, whose extra patch is uniform water
-LESION_WEIGHT, OFFSET_WEIGHT = 200.0, 2.0
+LESION_WEIGHT = 130.0
+OFFSET_HU, OFFSET_WEIGHT = 1.5, 0.03  # an error in the mean of soft tissue costs beyond this
+NOISE_RATIO, NOISE_WEIGHT = 1.1, 4.0  # its texture counts while softening leaves it this much too noisy
 TISSUE_HU = 170.0  # either side of water
 
 
 class Correcting(Paired):
     """Each step takes one conversion. The spectral stage stays the best filter, to fall back on.
 
-    Besides the error, the U-Net pays for shifting the mean of soft tissue, for changing uniform water, and
-    for changing the contrast of a small lesion that is added to a patch.
+    Besides the error, the U-Net pays for a wrong mean or noise in soft tissue, for changing uniform water,
+    and for changing the contrast of a small lesion that is added to a patch.
     """
 
     network: Generator
@@ -79,8 +80,6 @@ class Correcting(Paired):
         error = filtered + correction - target.clamp(min=FLOOR_HU)
         error = torch.where(target <= FLOOR_HU, error.relu(), error)  # any value below the floor is right
         scale = self.start_error[path, way] * batch.valid.sum().clamp(min=1)
-        tissue = _tissue(pair[:, :1]) * batch.valid
-        offset = (correction * tissue).sum((1, 2, 3)).square() / tissue.sum((1, 2, 3)).clamp(min=1)
         if water:
             harm = WATER_WEIGHT * of_extra.mean().square()
         else:
@@ -88,7 +87,9 @@ class Correcting(Paired):
             harm = LESION_WEIGHT * lesions.distortion(predicted, distance * (of_extra - correction[host, 0]))
         return {
             "relative squared error": (error.square() * batch.valid).sum() / scale,
-            "tissue offset": OFFSET_WEIGHT * offset.sum() / scale,
+            "soft tissue": _tissue_loss(
+                filtered + correction, target, pair[:, :1], batch.valid, softens=way == SOFTEN
+            ),
             "water and lesions": harm,
         }
 
@@ -116,10 +117,22 @@ def _water(like: Tensor, softening: Tensor, random: np.random.Generator) -> Tens
     return (apply_response(noise, softening) if random.random() < 0.5 else noise) + random.normal(0, 10)
 
 
-def _tissue(soft: Tensor) -> Tensor:
-    """1 in the blocks of 8x8 pixels that hold nothing but soft tissue."""
-    pure = functional.max_pool2d(soft.abs(), 8, ceil_mode=True) < TISSUE_HU
-    return functional.interpolate(pure.float(), scale_factor=8)[..., : soft.shape[-2], : soft.shape[-1]]
+def _tissue_loss(converted: Tensor, target: Tensor, soft: Tensor, valid: Tensor, *, softens: bool) -> Tensor:
+    """Soft tissue adds little to the squared error, yet its mean and its noise are what is read."""
+    pure = (_blocks(soft).abs().amax(1) < TISSUE_HU) & (_blocks(valid).amin(1) > 0)
+    own, real = _blocks(converted)[pure], _blocks(target)[pure]
+    if len(own) < 4:
+        return own.sum() * 0
+    loss = OFFSET_WEIGHT * ((own - real).mean().abs() - OFFSET_HU).relu().clamp(max=3).square()
+    noise, real_noise = (blocks.var(1).mean() + 1 for blocks in (own, real))
+    if softens and noise > NOISE_RATIO**2 * real_noise:
+        loss = loss + NOISE_WEIGHT * (own - real).var(1).mean() / noise.detach()
+    return loss
+
+
+def _blocks(images: Tensor) -> Tensor:
+    """The pixels of each block of 8x8, (blocks, 64)."""
+    return images.unfold(2, 8, 8).unfold(3, 8, 8).reshape(-1, 64)
 
 
 def _augment(pair: Tensor, gains: Sequence[Tensor], random: np.random.Generator) -> Tensor:
