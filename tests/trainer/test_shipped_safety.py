@@ -103,9 +103,7 @@ def test_emphysema_index_is_within_one_and_a_half_points(readings, names):
 
 @each(ALL)
 def test_lesions_keep_the_contrast_that_the_curves_predict(cases, names):
-    found = [
-        lesion for item in evenly(cases[names].pairs, 2) for lesion in probes.lesions(cases[names], item)
-    ]
+    found = probes.lesions(cases[names])
     assert {(3, 10), (10, 10)} <= {(lesion.diameter_mm, lesion.contrast_hu) for lesion in found}
     assert [lesion for lesion in found if not abs(lesion.error) <= 0.1] == []
 
@@ -155,10 +153,12 @@ def test_the_probes_notice_flaws(cases):
     def flawed(spoil):
         return replace(sound, engine=Flawed(sound.engine, spoil))
 
-    faded = probes.lesions(flawed(lambda hu, _: hu * 0.8), item)
+    faded = probes.lesions(flawed(lambda hu, _: hu * 0.8))
+    assert faded
     assert [lesion.error for lesion in faded] == pytest.approx([-0.2] * len(faded), abs=0.001)
     assert probes.reach_hu(flawed(lambda hu, _: hu + hu.mean()), item) > 1
     assert probes.identity_hu(flawed(lambda hu, _: hu + 1), item) == 1
     assert probes.water(flawed(lambda hu, _: hu + 2), item.spacing_mm)[0] == pytest.approx(2, abs=0.3)
     assert probes.rim_hu(flawed(lambda hu, _: np.maximum(hu, np.roll(hu, 5, -1)))) > 5
+    assert probes.pixel_size_mismatch(flawed(lambda hu, _: hu), item) < 0.03
     assert probes.pixel_size_mismatch(flawed(lambda hu, mm: hu + 30 * mm[0]), item) > 0.1

@@ -9,8 +9,6 @@ from trainer.evaluation.anatomy import SOFT_TISSUE
 from trainer.evaluation.cases import CONVERTED, TRUE, Case
 from trainer.evaluation.readings import Readings, difference
 
-LESION_SLICES = 2
-
 
 @dataclass(frozen=True)
 class Check:
@@ -39,8 +37,7 @@ def against_truth(case: Case, readings: Mapping[str, Readings]) -> list[Check]:
 def on_known_objects(case: Case) -> list[Check]:
     """These need no true image, so they can be made for any conversion."""
     (item,) = evenly(case.pairs, 1)
-    shown = evenly(case.pairs, LESION_SLICES) if case.has_filter else []
-    errors = [100 * lesion.error for one in shown for lesion in probes.lesions(case, one)]
+    errors = [100 * lesion.error for lesion in probes.lesions(case)] if case.has_filter else []
     water_mean, water_noise = probes.water(case, item.spacing_mm)
     return [
         Check("lesion contrast", max(errors, key=abs, default=None), 10, "%"),

@@ -1,34 +1,30 @@
-"""How close a model comes to the real other kernel, on paired folders."""
+"""How close a model comes to the real other kernel, on paired slices."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean
 
-import torch
-
+from engine.errors import NotConvertible
 from engine.inference import Engine
+from engine.kernels.catalogue import Catalogue, shipped_catalogue
 from engine.kernels.conversion import Conversion
-from engine.models.files import load_generator
+from engine.kernels.repertoire import Repertoire
 from engine.models.info import ModelInfo
-from engine.networks.route import Route
-from engine.networks.spectral import SpectralStage
-from trainer import figures
 from trainer.data.folders import Say
-from trainer.data.pairs import load_pairs
-from trainer.data.store import Item, SliceStore, evenly
+from trainer.data.pairs import KernelPair, load_pairs
+from trainer.data.store import Item, SliceStore, evenly, spacing_range
 from trainer.errors import DataError
-from trainer.evaluation.metrics import Image
-from trainer.evaluation.scores import planes, rmse, score
+from trainer.evaluation.anatomy import SOFT_TISSUE
+from trainer.evaluation.cases import CONVERTED, FILTER, TRUE, UNCONVERTED, VERSIONS, Case, both_ways
+from trainer.evaluation.details import Details, details, find_test_object
+from trainer.evaluation.readings import Readings, difference, missing_noise, read
 from trainer.tables import Table
-from trainer.training.method import Example
 
 
 @dataclass(frozen=True)
 class Result:
-    """Errors are in HU. The filter is the model's spectral stage alone."""
+    """A line of `evaluate --json`. Errors and noise are in HU; the filter is the spectral stage alone."""
 
     source: str
     target: str
@@ -39,62 +35,131 @@ class Result:
     psnr: float
     ssim: float
     tissue_bias: float
+    grade: str
+    noise: float | None
+    true_noise: float | None
+    missing_noise: float | None
+    laa_950: float | None
+    true_laa_950: float | None
+    perc15: float | None
+    true_perc15: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One direction of one kernel pair. It outlives the store of the slices."""
+
+    result: Result
+    conversion: Conversion
+    to_soft: bool
+    patients: int
+    spacing_mm: tuple[float, float]  # the finest and the coarsest
+    readings: dict[str, Readings]  # of each version
+    details: Details | None
 
 
 def evaluate(
     folder: Path,
     model: ModelInfo,
     device: str = "auto",
-    report: Path | None = None,
     say: Say = lambda _: None,
-) -> list[Result]:
-    """Convert every pair both ways, as `convert` would, and compare with the real images."""
-    engine, stage = Engine(model, device), load_generator(model).spectral
-    results, examples = [], []
+    *,
+    catalogue: Catalogue | None = None,
+    most_slices: int | None = None,
+    detailed: bool = False,
+) -> list[Evaluation]:
+    """Find the pairs in a folder, and evaluate those that the model converts."""
+    engine = Engine(model, device)
     with SliceStore() as store:
-        pairs = load_pairs([folder], store, say)
-        for pair, items in pairs.items():
-            path = next((path for path in model.paths if set(pair) <= path.positions.keys()), None)
-            if path is None:
-                say(f"Skipped {pair.soft} / {pair.sharp}: the model does not convert between them.")
-                continue
-            for to_soft, (source, target) in ((True, pair[::-1]), (False, pair[:])):
-                conversion = Conversion.between(path, source, target)
-                convert = partial(_convert, engine, conversion)
-                filtered = stage and partial(filter_slice, stage, model.paths.index(path), conversion)
-                scores = score(convert, items, to_soft=to_soft)
-                results.append(
-                    Result(
-                        source,
-                        target,
-                        len(items),
-                        rmse(lambda hu, _: hu, items, to_soft=to_soft),
-                        rmse(filtered, items, to_soft=to_soft) if filtered else None,
-                        scores.rmse,
-                        mean(scores.psnr),
-                        mean(scores.ssim),
-                        scores.tissue_bias,
-                    )
-                )
-                (shown,) = evenly(items, 1)
-                before, real = shown.load()[0][list(planes(to_soft))]
-                examples.append(Example(f"{source} to {target}", before, convert(before, shown), real))
-    if not results:
+        found = load_pairs([folder], store, say)
+        pairs = {pair: evenly(items, most_slices or len(items)) for pair, items in found.items()}
+        evaluations = evaluate_pairs(engine, pairs, say, catalogue=catalogue, detailed=detailed)
+    if not evaluations:
         held = ", ".join(" / ".join(reversed(path.positions)) for path in model.paths)
-        raise DataError(f"the model converts none of the pairs in {folder}; it holds {held}")
-    if report is not None:
-        _write_report(report, model, results, examples)
-    return results
+        raise DataError(
+            f"the model converts none of the pairs in {folder}; it holds {held}. "
+            "`dicomnode calibrate` adds the pairs of a folder"
+        )
+    return evaluations
+
+
+def evaluate_pairs(
+    engine: Engine,
+    pairs: Mapping[KernelPair, Sequence[Item]],
+    say: Say = lambda _: None,
+    *,
+    catalogue: Catalogue | None = None,
+    detailed: bool = False,
+) -> list[Evaluation]:
+    """Convert every pair both ways, as `convert` would. ``detailed`` adds what a report needs."""
+    repertoire = Repertoire(engine.model, catalogue or shipped_catalogue())
+    evaluations = []
+    for pair, items in pairs.items():
+        try:
+            cases = both_ways(engine, repertoire, pair, items)
+        except NotConvertible as reason:
+            say(f"Skipped {pair.soft} / {pair.sharp}: {str(reason).partition(';')[0]}.")
+            continue
+        sightings = find_test_object(items) if detailed else []
+        found = read(cases, similarity=VERSIONS if detailed else [CONVERTED], spectrum=detailed)
+        evaluations += [
+            Evaluation(
+                _result(case, readings),
+                case.conversion,
+                case.to_soft,
+                len({item.patient for item in items}),
+                spacing_range(items),
+                readings,
+                details(case, readings, sightings) if detailed else None,
+            )
+            for case, readings in zip(cases, found, strict=True)
+        ]
+    return evaluations
+
+
+def _result(case: Case, readings: Mapping[str, Readings]) -> Result:
+    own, real = readings[CONVERTED], readings[TRUE]
+    return Result(
+        source=case.source,
+        target=case.target,
+        slices=len(case.pairs),
+        unconverted_rmse=readings[UNCONVERTED].rmse,
+        filter_rmse=readings[FILTER].rmse if FILTER in readings else None,
+        rmse=own.rmse,
+        psnr=own.psnr,
+        ssim=own.ssim,
+        tissue_bias=difference(own.mean_hu(SOFT_TISSUE), real.mean_hu(SOFT_TISSUE)) or 0.0,
+        grade=case.conversion.grade,
+        noise=own.noise.deviation,
+        true_noise=real.noise.deviation,
+        missing_noise=missing_noise(own, real),
+        laa_950=own.laa_950,
+        true_laa_950=real.laa_950,
+        perc15=own.perc15,
+        true_perc15=real.perc15,
+    )
 
 
 def table(results: Sequence[Result]) -> Table:
     ratios = [r.rmse / r.filter_rmse for r in results if r.filter_rmse and r.rmse]
     return Table(
-        ["source", "target", "slices", "unconverted", "filter", "model", "PSNR", "SSIM", "tissue bias"],
+        [
+            "source",
+            "target",
+            "grade",
+            "slices",
+            "unconverted",
+            "filter",
+            "model",
+            "PSNR",
+            "SSIM",
+            "tissue bias",
+        ],
         [
             [
                 r.source,
                 r.target,
+                r.grade,
                 str(r.slices),
                 f"{r.unconverted_rmse:.1f}",
                 "" if r.filter_rmse is None else f"{r.filter_rmse:.1f}",
@@ -108,27 +173,3 @@ def table(results: Sequence[Result]) -> Table:
         "Unconverted, filter (the spectral stage alone) and model are RMSE in HU."
         + (f" Model over filter, geometric mean: {geometric_mean(ratios):.2f}." if ratios else ""),
     )
-
-
-@torch.no_grad()
-def filter_slice(stage: SpectralStage, path: int, conversion: Conversion, hu: Image, item: Item) -> Image:
-    route = Route.of(path, conversion.alpha, conversion.beta, item.spacing_mm)
-    return stage.forward(torch.from_numpy(hu)[None, None], route)[0, 0].numpy()
-
-
-def _convert(engine: Engine, conversion: Conversion, hu: Image, item: Item) -> Image:
-    converted: Image = engine.convert(hu[None], item.planes[-1:].astype(bool), item.spacing_mm, conversion)[0]
-    return converted
-
-
-def _write_report(
-    folder: Path, model: ModelInfo, results: Sequence[Result], examples: Sequence[Example]
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    text = f"# Evaluation of model {model.hash[:12]}\n\n{table(results).markdown()}"
-    for start in range(0, len(examples), 2):
-        name = f"pair-{start // 2 + 1}.png"
-        figures.examples(examples[start : start + 2], folder / name)
-        text += f"\n![{examples[start].title}]({name})\n"
-    (folder / "report.md").write_text(text, encoding="utf-8")
-    (folder / "results.jsonl").write_text("".join(json.dumps(asdict(result)) + "\n" for result in results))

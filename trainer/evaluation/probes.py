@@ -7,7 +7,7 @@ from itertools import cycle, product
 import numpy as np
 from scipy import fft, ndimage
 
-from trainer.data.store import SOFT_PLANE, Item
+from trainer.data.store import SOFT_PLANE, Item, evenly
 from trainer.evaluation.anatomy import SOFT_TISSUE, Anatomy, enclosed
 from trainer.evaluation.cases import CONVERTED, TRUE, Case
 from trainer.evaluation.metrics import Image, Mask
@@ -15,7 +15,7 @@ from trainer.physics.grid import Point, around, disc, distances
 
 # Diameter in mm and contrast in HU. The hardest come first, since a slice may have room for only a few.
 LESIONS = tuple((mm, hu) for hu, mm in product((10, 100, -10, 30, -100), (3, 10, 6)))
-LESIONS_APART_MM = 24.0
+LESIONS_APART_MM, ENOUGH_LESIONS = 24.0, 100
 BLUR_MM = 0.5  # of an added object's edge: about that of a standard body kernel
 CHANGE_MM, CHANGE_HU, FAR_MM = 10.0, 1000.0, 60.0
 WATER_MM, CENTRE_MM, AIR_HU = 200.0, 10.0, -1000.0
@@ -36,8 +36,16 @@ class Lesion:
         return self.found_hu / self.predicted_hu - 1
 
 
-def lesions(case: Case, item: Item) -> list[Lesion]:
-    """Add round lesions all over the soft tissue and lung of a real slice, and see what comes through."""
+def lesions(case: Case) -> list[Lesion]:
+    """Add round lesions all over the soft tissue and lung of real slices, and see what comes through."""
+    found: list[Lesion] = []
+    for item in dict.fromkeys([*evenly(case.pairs, 2), *evenly(case.pairs, 8)]):
+        if len(found) < ENOUGH_LESIONS:
+            found += _lesions_in(case, item)
+    return found
+
+
+def _lesions_in(case: Case, item: Item) -> list[Lesion]:
     source, _, padding = case.load(item)
     masks = Anatomy.of(item.load()[0][SOFT_PLANE], padding, item.spacing_mm).masks
     added, placed = source.copy(), []
@@ -49,6 +57,8 @@ def lesions(case: Case, item: Item) -> list[Lesion]:
         distance = distances(added[box].shape, item.spacing_mm, within)
         added[box] += contrast * disc(distance, diameter / 2, BLUR_MM)
         placed.append((tissue, diameter, contrast, box, distance <= diameter / 2))
+    if not placed:
+        return []
     predicted, found = (
         run(added, padding, item.spacing_mm) - run(source, padding, item.spacing_mm)
         for run in (case.filter, case.convert)
@@ -60,10 +70,12 @@ def lesions(case: Case, item: Item) -> list[Lesion]:
 
 
 def _sites(masks: dict[str, Mask], spacing_mm: Point) -> Iterator[tuple[str, Point]]:
-    down, across = (round(LESIONS_APART_MM / mm) for mm in spacing_mm)
-    for tissue, mask in masks.items():
-        for row, column in np.argwhere(mask[::down, ::across]):
-            yield tissue, (row * down * spacing_mm[0], column * across * spacing_mm[1])
+    free = {tissue: np.argwhere(mask[::4, ::4]) * 4 * np.array(spacing_mm) for tissue, mask in masks.items()}
+    for tissue in masks:
+        while len(free[tissue]):
+            site = free[tissue][len(free[tissue]) // 2]
+            yield tissue, (site[0], site[1])
+            free = {name: at[np.hypot(*(at - site).T) >= LESIONS_APART_MM] for name, at in free.items()}
 
 
 def reach_hu(case: Case, item: Item) -> float:
@@ -99,6 +111,7 @@ def pixel_size_mismatch(case: Case, item: Item) -> float:
     """How far the change to one object differs between 0.4 and 0.9 mm pixels, as a share of the change.
 
     The object is the middle of a real slice with nothing above 5 lp/cm, so both grids hold all of it.
+    Its CT numbers are halved: clipping at -1024 HU aliases on the coarser grid, even after an exact filter.
     """
     source = case.load(item)[0]
     sides = [min(round(FIELD_MM / mm), n) for mm, n in zip(item.spacing_mm, source.shape, strict=True)]
@@ -107,7 +120,7 @@ def pixel_size_mismatch(case: Case, item: Item) -> float:
     ]
     count = round(FIELD_MM / max(PIXELS_MM))
     lp_cm = distances((count, count), (5 / FIELD_MM, 5 / FIELD_MM), (0, 0))
-    held = fft.dctn(middle.astype(np.float64), norm="forward")[:count, :count]
+    held = fft.dctn(middle.astype(np.float64) / 2, norm="forward")[:count, :count]
     held = held * ((SHARED_LP_CM - lp_cm) * 2).clip(0, 1)[: held.shape[0], : held.shape[1]]
     changes = []
     for mm in PIXELS_MM:
