@@ -1,20 +1,42 @@
-# docker build -t dicomnode .
-# docs/configuration.md shows how to run it.
-FROM python:3.12-slim
+# docker build -t dicomnode .                             for the CPU
+# docker build -t dicomnode --build-arg DEVICE=cuda .     for NVIDIA GPUs
+# docs/deployment.md shows how to run it.
+FROM python:3.11-slim-bookworm AS build
 
-COPY pyproject.toml constraints.txt README.md /source/
-COPY config /source/config
-COPY dicomnode /source/dicomnode
-COPY engine /source/engine
-COPY trainer /source/trainer
-RUN pip install --no-cache-dir --constraint /source/constraints.txt /source
+RUN python -m venv /opt/dicomnode
+ENV PATH=/opt/dicomnode/bin:$PATH PIP_NO_CACHE_DIR=1
+WORKDIR /source
 
-# /site holds node.yaml and the data folder.
-RUN useradd --create-home --uid 10001 dicomnode && install -d -o dicomnode /site
-USER dicomnode
+# PyTorch comes first, so that a change to the source does not fetch it again. PyPI's build brings CUDA.
+ARG DEVICE=cpu
+COPY constraints.txt ./
+RUN case "$DEVICE" in \
+        cpu) pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch ;; \
+        cuda) pip install --constraint constraints.txt torch ;; \
+        *) echo "found DEVICE=$DEVICE; expected cpu or cuda" >&2; exit 1 ;; \
+    esac
+
+COPY pyproject.toml README.md ./
+COPY config config
+COPY dicomnode dicomnode
+COPY engine engine
+COPY trainer trainer
+RUN pip install --constraint constraints.txt .
+
+FROM python:3.11-slim-bookworm
+
+COPY --from=build /opt/dicomnode /opt/dicomnode
+# The second variable serves a --user that has no home folder.
+ENV PATH=/opt/dicomnode/bin:$PATH MPLCONFIGDIR=/tmp/matplotlib
+
+# /site holds node.yaml, the console's logins and the data folder.
+RUN useradd --create-home --uid 10001 dicomnode && install -d -o dicomnode -g dicomnode /site
+USER 10001
 WORKDIR /site
 VOLUME /site
-EXPOSE 11112
+EXPOSE 11112 8080
 
+HEALTHCHECK --interval=30s --timeout=20s --start-period=60s \
+    CMD ["dicomnode", "doctor", "--alive", "--config", "/site/node.yaml"]
 ENTRYPOINT ["dicomnode"]
 CMD ["serve", "--config", "/site/node.yaml"]

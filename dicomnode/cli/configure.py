@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dicomnode.cli.node import Config, Json
+from dicomnode.cli.options import Config, Json
 from dicomnode.resources import config_folder
 from dicomnode.text import printable
 from engine.errors import DicomnodeError
@@ -20,7 +20,10 @@ app.add_typer(rules_app, name="rules")
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
-    """Write DIR/node.yaml, with every setting explained. An existing file is never overwritten."""
+    """Write DIR/node.yaml, with every setting explained, and a console login. Never overwrites it."""
+    from dicomnode.console.logins import first_login
+    from dicomnode.settings.schema import schema_text
+
     file = folder / "node.yaml"
     if folder.is_file() or folder.suffix in (".yaml", ".yml"):
         raise DicomnodeError(f"{folder} names a file; expected the folder to write node.yaml in")
@@ -31,9 +34,22 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
             stream.write(example)
     except FileExistsError:
         raise DicomnodeError(f"{file} exists already, and is left as it is; choose another folder") from None
+    (folder / "node.schema.json").write_text(schema_text(), encoding="utf-8")
     config = f"--config {shlex.quote(str(file))}"
     print(f"Wrote {file}. Put your scanners under senders and your PACS under destinations, then:")
-    print(f"  dicomnode rules check {config}\n  dicomnode serve {config}")
+    print(f"  dicomnode doctor {config}\n  dicomnode serve {config}")
+    if login := first_login(folder):
+        name, password = login
+        print(f"The console will be at http://127.0.0.1:8080. Log in as {name} with the password {password}")
+        print(f"It is not shown again. To change it: dicomnode console set-password {name} {config}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the configuration, which gives editors completion."""
+    from dicomnode.settings.schema import schema_text
+
+    print(schema_text(), end="")
 
 
 @rules_app.command()

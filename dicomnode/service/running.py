@@ -42,8 +42,8 @@ _HEADROOM = 1.25  # retention makes this much more room than the receiver needs,
 
 
 def serve(config: Path) -> None:
-    start_logging()
     watcher = SettingsWatcher(config)
+    start_logging(watcher.current.node.log_format)
     os.umask(0o077)
     folder = DataFolder(watcher.current.node.data_dir)
     folder.create()

@@ -124,7 +124,7 @@ def _existing_file(path: Path) -> Path:
     return path
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -136,4 +136,4 @@ Duration = Annotated[float, BeforeValidator(_duration)]  # in seconds; the file 
 Size = Annotated[int, BeforeValidator(_size)]  # in bytes; the file must give a unit: 2GB
 RelativePath = Annotated[Path, AfterValidator(beside_the_file), Field(validate_default=True)]
 ExistingFile = Annotated[Path, AfterValidator(beside_the_file), AfterValidator(_existing_file)]
-OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_as_list)]  # OneOrMany[str]: `a` or `[a, b]`
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(as_list)]  # OneOrMany[str]: `a` or `[a, b]`

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from dicomnode.cluster.address import checked_address
 from dicomnode.settings.base import (
@@ -20,7 +20,7 @@ from dicomnode.settings.base import (
 )
 from dicomnode.settings.network import Limits, NodeTls
 
-RESTART_KEYS = ("host", "port", "data_dir", "device", "workers", "cluster")
+RESTART_KEYS = ("host", "port", "data_dir", "device", "workers", "cluster", "log_format")
 
 
 def _device(name: str) -> str:
@@ -37,6 +37,7 @@ class NodeSection(Section):
     device: Annotated[str, AfterValidator(_device)] = "auto"  # auto takes a GPU when there is one
     workers: Annotated[int, Field(ge=1, le=256)] | None = None  # by default, as the GPUs or cores suggest
     cluster: Annotated[str, AfterValidator(checked_address)] | None = None  # convert on this Ray cluster
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(lambda word: str(word).lower())] = "text"
 
     # A series is complete this long after the last association that sent it was released.
     quiet_seconds: Seconds = 10

@@ -1,0 +1,1 @@
+"""Checking that a node can work on this machine, with these peers."""
