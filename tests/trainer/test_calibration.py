@@ -11,7 +11,6 @@ import engine
 from engine.errors import DicomnodeError
 from engine.inference import Engine
 from engine.kernels.catalogue import shipped_catalogue
-from engine.kernels.conversion import Conversion
 from engine.kernels.curves import FREQUENCIES, pair_gain, response
 from engine.kernels.names import parse_kernel
 from engine.models.info import SHIPPED_MODEL, read_model_info
@@ -48,7 +47,11 @@ def error(model, source, target, **to):
 
 
 @pytest.fixture
-def few_steps(monkeypatch):
+def brief(monkeypatch):
+    """A few steps of fine-tuning, and a report without the evaluation's pictures."""
+    monkeypatch.setattr("trainer.calibration.page.evaluate_pairs", lambda *_, **__: [])
+    monkeypatch.setattr("trainer.calibration.page.add_evaluation", lambda *_: None)
+    monkeypatch.setattr("trainer.calibration.page.MOST_PLOTS", 0)
     monkeypatch.setattr("trainer.training.adapt.STEPS_PER_SLICE", 1)
 
 
@@ -73,9 +76,9 @@ def test_the_catalogue_holds_what_the_training_pairs_give(ct):
         assert response(points) == pytest.approx(response(listed), abs=0.02)
 
 
-def test_three_unknown_kernels_are_learned_and_nothing_else_changes(dicomnode, tmp_path, few_steps):
+def test_three_unknown_kernels_are_learned_and_nothing_else_changes(dicomnode, tmp_path, brief):
     out = tmp_path / "models/site.safetensors"
-    rows = calibrated(dicomnode, write_exam(tmp_path / "SECRET1", NAMES), out)
+    rows = calibrated(dicomnode, write_exam(tmp_path / "exam", NAMES), out)
     assert (len(rows), rows[0]["soft"], rows[0]["sharp"]) == (3, "acme:MILD", "acme:CRISP")
     assert all(row["left_out"] == 1 and "fine-tuned" in row["rmse"] for row in rows)
     unconverted = np.std(scan(99, "B30f") - scan(99, "B70f"))
@@ -88,9 +91,6 @@ def test_three_unknown_kernels_are_learned_and_nothing_else_changes(dicomnode, t
         before, after = (engine.convert_array(hu, 0.7, source=source, to=to, model=m) for m in (None, out))
         assert np.array_equal(before, after)
     assert sorted(file.name for file in out.parent.iterdir()) == ["site.html", "site.safetensors"]
-    page = out.with_suffix(".html").read_text()
-    assert "acme:CRISP" in page
-    assert "SECRET" not in page + read_model_info(out).header.model_dump_json()
 
 
 def test_one_slice_is_enough_and_a_harmful_fine_tuning_is_dropped(dicomnode, tmp_path, monkeypatch):
@@ -103,13 +103,18 @@ def test_one_slice_is_enough_and_a_harmful_fine_tuning_is_dropped(dicomnode, tmp
 
     monkeypatch.setattr(run, "adapt", harmful)
     out = tmp_path / "site.safetensors"
-    (row,) = calibrated(dicomnode, write_exam(tmp_path / "exam", slices=1), out)
+    exam = write_exam(tmp_path / "SECRET1", slices=1)
+    (exam / "SECRET1.txt").write_text("a viewer's notes")
+    (row,) = calibrated(dicomnode, exam, out)
     assert (row["kept"], row["checked_on"]) == ("filter", "the other half of the only slice")
     assert row["rmse"]["filter"]["to_soft"] < row["rmse"]["fine-tuned"]["to_soft"]
     assert error(out, "B70f", "B30f", to="soft") < 2
+    page = out.with_suffix(".html").read_text()
+    assert all(words in page for words in ("acme:CRISP", "Passed over 1 files", "lesion contrast"))
+    assert "SECRET" not in page + read_model_info(out).header.model_dump_json()
 
 
-def test_a_pair_that_the_parent_knows_better_stays_as_it_was(dicomnode, ct, tmp_path):
+def test_a_pair_that_the_parent_knows_better_stays_as_it_was(dicomnode, ct, tmp_path, brief):
     for kernel in ("STANDARD", "LUNG"):
         shutil.copy(sorted((ct / "train/ge-e0001" / kernel).iterdir())[8], tmp_path / kernel)
     out = tmp_path / "site.safetensors"
@@ -124,15 +129,13 @@ def test_a_pair_that_the_parent_knows_better_stays_as_it_was(dicomnode, ct, tmp_
 def test_a_model_that_erases_a_lesion_is_caught():
     class Erasing(Engine):
         def convert(self, hu, *others):
-            return super().convert(np.stack([hu[0], (hu[0] + hu[1]) / 2]), *others)
+            return super().convert(np.minimum(hu, 70), *others)
 
     model = read_model_info()
-    conversion, hu = Conversion(model.paths[0], 0, 1), scan(1, "B70f").astype(np.float32)
+    hu = np.random.default_rng(0).normal(40, 5, (128, 128)).astype(np.float32)
     with SliceStore() as store:
         item = store.add([hu, hu], hu > 9999, (0.7, 0.7), "")
-        kept = [
-            checks.keeps_a_lesion(kind(model), conversion, item, to_soft=True) for kind in (Engine, Erasing)
-        ]
+        kept = [checks.keeps_lesions(kind(model), model.paths[0], item) for kind in (Engine, Erasing)]
     assert kept == [True, False]
 
 

@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from engine.errors import ImplausibleResult
 from engine.inference import Engine
 from engine.kernels.conversion import Conversion
+from engine.kernels.repertoire import Repertoire
+from engine.models.info import KernelPath
+from trainer.data.pairs import KernelPair
 from trainer.data.splits import hold_out
 from trainer.data.store import Item, SliceStore, evenly
-from trainer.evaluation.scores import planes, rmse
+from trainer.evaluation.cases import both_ways
+from trainer.evaluation.probes import lesions
+from trainer.evaluation.scores import rmse
 
 LEFT_OUT_SHARE = 0.25
-LESION_MM, LESION_HU, LESION_TOLERANCE = 6.0, 30.0, 0.1
+LESION_TOLERANCE = 0.1
 BETTER_OVERALL, NO_WORSE = 0.99, 1.02  # of the error, for fine-tuning to be kept
 
 
@@ -87,20 +91,11 @@ def errors(engine: Engine, to_soft: Conversion, to_sharp: Conversion, items: Seq
     return Errors(error(to_soft), error(to_sharp))
 
 
-def keeps_a_lesion(engine: Engine, conversion: Conversion, item: Item, *, to_soft: bool) -> bool:
-    """Whether a faint lesion, added deep in the slice's tissue, comes through as the kernels' curves say."""
-    images, padding = item.load()
-    hu = images[planes(to_soft)[0]]
-    depth = ndimage.distance_transform_edt(np.pad((abs(images[0]) < 300) & ~padding, 1))[1:-1, 1:-1]
-    centre = np.unravel_index(depth.argmax(), depth.shape)
-    axes = zip(np.indices(hu.shape), centre, item.spacing_mm, strict=True)
-    lesion = np.hypot(*((index - middle) * mm for index, middle, mm in axes)) <= LESION_MM / 2
-    added = ndimage.gaussian_filter(lesion * np.float32(LESION_HU), 1)
-    arguments = np.stack([hu, hu + added]), np.stack([padding, padding]), item.spacing_mm, conversion
+def keeps_lesions(engine: Engine, path: KernelPath, item: Item) -> bool:
+    """Whether faint lesions, added to a slice, come through both ways as the kernels' curves say."""
+    cases = both_ways(engine, Repertoire(engine.model), KernelPair(path.soft, path.sharp), [item])
     try:
-        found, due = (
-            np.diff(run(*arguments), axis=0)[0, lesion].mean() for run in (engine.convert, engine.filter)
-        )
+        found = [lesion for case in cases for lesion in lesions(case, item)]
     except ImplausibleResult:
         return False
-    return bool(abs(found - due) <= LESION_TOLERANCE * abs(due))
+    return bool(found) and all(abs(lesion.error) <= LESION_TOLERANCE for lesion in found)

@@ -37,7 +37,7 @@ class Outcome:
             return "The fine-tuned model did best, and is used."
         used = "the fitted filter alone" if self.kept == "filter" else "what the parent model had learned"
         if self.lost_a_lesion:
-            return f"Fine-tuning changed the contrast of a test lesion, so {used} is used."
+            return f"Fine-tuning was not shown to keep the contrast of test lesions, so {used} is used."
         why = "Fine-tuning did no better" if "fine-tuned" in self.errors else "There was no fine-tuning"
         return f"{why}, so {used} is used."
 

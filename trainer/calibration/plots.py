@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from engine.kernels.catalogue import Entry
 from engine.kernels.curves import FREQUENCIES, Curve, frequency_at, response, sharpness
@@ -53,7 +54,9 @@ def draw_gains(axes: Axes, gains: Mapping[str, Curve], reach_lp_cm: float) -> No
     for name, gain in gains.items():
         axes.semilogy(FREQUENCIES[shown], gain[shown], label=_plain(name))
     axes.set(xlabel=FREQUENCY_LABEL, ylabel="gain", title="gain between them", xlim=(0, reach_lp_cm))
-    axes.grid(alpha=0.3, which="both")
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.3)
     axes.legend(fontsize=9)
 
 

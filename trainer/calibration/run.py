@@ -142,9 +142,7 @@ class _Trials:
             ways = Conversion(path, SHARP, SOFT), Conversion(path, SOFT, SHARP)
             self._errors[name][path] = checks.errors(engine, *ways, sample.left_out)
             item = sample.left_out[len(sample.left_out) // 2]
-            if seconds and all(
-                checks.keeps_a_lesion(engine, way, item, to_soft=way is ways[0]) for way in ways
-            ):
+            if seconds and checks.keeps_lesions(engine, path, item):
                 self._faithful.add(path)
 
     def outcome(self, path: KernelPath, pairing: Pairing) -> Outcome:
