@@ -1,0 +1,1 @@
+"""Training, exploring and evaluating MDGAN (Liu et al., arXiv:2011.13615)."""
