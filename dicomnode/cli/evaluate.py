@@ -41,6 +41,12 @@ def evaluate(
     if report:
         _prepare(report)
     info = read_model_info(model)
+    refusals: list[str] = []
+
+    def refused(reason: str) -> None:
+        refusals.append(reason)
+        say(reason)
+
     evaluations = paired.evaluate(
         folder,
         info,
@@ -49,6 +55,7 @@ def evaluate(
         catalogue=load_catalogue(kernels),
         most_slices=slices,
         detailed=bool(report),
+        on_refusal=refused,
     )
     results = [evaluation.result for evaluation in evaluations]
     lines = (
@@ -59,7 +66,9 @@ def evaluate(
     if report:
         from trainer.report.evaluation import write_report
 
-        say(f"Wrote {write_report(report, info, evaluations)}")
+        say(f"Wrote {write_report(report, info, evaluations, refusals)}")
+    if refusals:
+        raise typer.Exit(1)
 
 
 def _prepare(report: Path) -> None:

@@ -147,4 +147,4 @@ def test_the_manual_has_every_key(page):
     text = (DOCS / page).read_text()
     pages = {"rules": "rules.md", "body_part_words": "rules.md", "console": "console.md"}
     mine = [keys[-1] for keys in KEYS if pages.get(keys[0], "configuration.md") == page]
-    assert [key for key in mine if not re.search(rf"[`.]{key}[`:]", text)] == []
+    assert [key for key in mine if not re.search(rf"[`.{{ ]{key}[`:]", text)] == []

@@ -69,7 +69,6 @@ def test_the_teflon_edge_gives_the_reference_values(ct):
     curve = of_phantom(ct / "phantoms/siemens-catphan-inserts/H31s", "edge")
     (sigma,), _ = optimize.curve_fit(gaussian, curve.lp_cm, curve.values, [0.5])
     fitted = Mtf(gaussian(curve.lp_cm, sigma))
-    print(fitted.at(0.5), fitted.at(0.1), curve.values[::5].round(2))
     assert (fitted.at(0.5), fitted.at(0.1)) == pytest.approx((3.6, 6.6), rel=0.05)
 
 

@@ -9,7 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from dicomnode.cli import app
-from engine.errors import DicomnodeError
+from engine.errors import DicomnodeError, ImplausibleResult
+from engine.inference import Engine
+from tests.support.synthetic import write_series
 from trainer.evaluation.anatomy import SOFT_TISSUE, Anatomy
 from trainer.evaluation.readings import Readings, missing_noise
 from trainer.physics.grid import distances
@@ -65,6 +67,24 @@ def test_a_report_with_nowhere_to_go_is_refused_before_the_work(tmp_path):
     assert taken.read_text() == "mine"
 
 
+def test_a_refused_pair_is_named_and_the_others_are_measured(tmp_path, monkeypatch):
+    def convert(self, hu, padding, spacing_mm, conversion):
+        if conversion.target_kernel == "siemens:B50f" or hu.shape[-1] != 128:
+            raise ImplausibleResult("the result strays; advice")
+        return self.filter(hu, padding, spacing_mm, conversion)
+
+    monkeypatch.setattr(Engine, "convert", convert)
+    for patient, soft in enumerate(("B30f", "B50f"), 1):
+        for kernel in (soft, "B70f"):
+            write_series(tmp_path / "exams" / soft / kernel, patient, kernel, slices=1)
+    result = CliRunner().invoke(app, ["evaluate", str(tmp_path / "exams"), "--report", str(tmp_path)])
+    text = words(tmp_path / "report.html")
+    assert result.exit_code == 1
+    assert "between siemens:B50f and siemens:B70f was refused: the result strays." in text
+    assert "siemens:B70f → siemens:B30f" in text
+    assert "refused ✗" in text  # the water disc is not 128 pixels wide
+
+
 def test_text_stays_text(tmp_path):
     page, kernel = Page("<i>", "<i>"), '"><i>'
     page.section(kernel)
@@ -84,10 +104,11 @@ def test_readings_of_a_made_up_chest():
     anatomy = Anatomy.of(hu, np.zeros(hu.shape, bool), SPACING)
     assert not anatomy.masks["lung"][~lung].any()
     quiet, noisy = Readings(), Readings()
-    for readings, deviation in ((quiet, 30), (noisy, 50)):
-        noise = np.random.default_rng(0).normal(0, deviation, hu.shape)
+    random = np.random.default_rng(0)
+    for readings, deviation in [(quiet, 30), (noisy, 50)] * 10:
+        noise = random.normal(0, deviation, hu.shape)
         readings.add((hu + noise).round().astype(np.float32), anatomy, SPACING, spectrum=False)
-    assert noisy.laa_950 == pytest.approx(15.6, abs=1)  # below 1.01 deviations
+    assert noisy.laa_950 == pytest.approx(15.6, abs=0.5)  # below 1.01 deviations
     assert noisy.perc15 == pytest.approx(-900 - 1.036 * 50, abs=2)
     assert noisy.mean_hu(SOFT_TISSUE) == pytest.approx(40, abs=1)
     assert noisy.mean_hu("bone") is None

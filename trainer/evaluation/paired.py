@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
-from engine.errors import NotConvertible
+from engine.errors import ImplausibleResult, NotConvertible
 from engine.inference import Engine
 from engine.kernels.catalogue import Catalogue, shipped_catalogue
 from engine.kernels.conversion import Conversion
@@ -67,13 +67,16 @@ def evaluate(
     catalogue: Catalogue | None = None,
     most_slices: int | None = None,
     detailed: bool = False,
+    on_refusal: Say | None = None,
 ) -> list[Evaluation]:
     """Find the pairs in a folder, and evaluate those that the model converts."""
     engine = Engine(model, device)
     with SliceStore() as store:
         found = load_pairs([folder], store, say)
         pairs = {pair: evenly(items, most_slices or len(items)) for pair, items in found.items()}
-        evaluations = evaluate_pairs(engine, pairs, say, catalogue=catalogue, detailed=detailed)
+        evaluations = evaluate_pairs(
+            engine, pairs, say, catalogue=catalogue, detailed=detailed, on_refusal=on_refusal
+        )
     if not evaluations:
         held = ", ".join(" / ".join(reversed(path.positions)) for path in model.paths)
         raise DataError(
@@ -90,8 +93,12 @@ def evaluate_pairs(
     *,
     catalogue: Catalogue | None = None,
     detailed: bool = False,
+    on_refusal: Say | None = None,
 ) -> list[Evaluation]:
-    """Convert every pair both ways, as `convert` would. ``detailed`` adds what a report needs."""
+    """Convert every pair both ways, as `convert` would. ``detailed`` adds what a report needs.
+
+    A result that the engine refuses raises ``ImplausibleResult``, unless ``on_refusal`` takes the reason.
+    """
     repertoire = Repertoire(engine.model, catalogue or shipped_catalogue())
     evaluations = []
     for pair, items in pairs.items():
@@ -100,21 +107,32 @@ def evaluate_pairs(
         except NotConvertible as reason:
             say(f"Skipped {pair.soft} / {pair.sharp}: {str(reason).partition(';')[0]}.")
             continue
-        sightings = find_test_object(items) if detailed else []
-        found = read(cases, similarity=VERSIONS if detailed else [CONVERTED], spectrum=detailed)
-        evaluations += [
-            Evaluation(
-                _result(case, readings),
-                case.conversion,
-                case.to_soft,
-                len({item.patient for item in items}),
-                spacing_range(items),
-                readings,
-                details(case, readings, sightings) if detailed else None,
-            )
-            for case, readings in zip(cases, found, strict=True)
-        ]
+        try:
+            evaluations += _evaluate(cases, detailed)
+        except ImplausibleResult as error:
+            if on_refusal is None:
+                raise
+            reason = str(error).partition(";")[0]
+            on_refusal(f"A conversion between {pair.soft} and {pair.sharp} was refused: {reason}.")
     return evaluations
+
+
+def _evaluate(cases: Sequence[Case], detailed: bool) -> list[Evaluation]:
+    items = cases[0].pairs
+    sightings = find_test_object(items) if detailed else []
+    found = read(cases, similarity=VERSIONS if detailed else [CONVERTED], spectrum=detailed)
+    return [
+        Evaluation(
+            _result(case, readings),
+            case.conversion,
+            case.to_soft,
+            len({item.patient for item in items}),
+            spacing_range(items),
+            readings,
+            details(case, readings, sightings) if detailed else None,
+        )
+        for case, readings in zip(cases, found, strict=True)
+    ]
 
 
 def _result(case: Case, readings: Mapping[str, Readings]) -> Result:

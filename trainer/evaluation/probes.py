@@ -7,6 +7,7 @@ from itertools import cycle, product
 import numpy as np
 from scipy import fft, ndimage
 
+from engine.networks.generator import FLOOR_HU
 from trainer.data.store import SOFT_PLANE, Item, evenly
 from trainer.evaluation.anatomy import SOFT_TISSUE, Anatomy, enclosed
 from trainer.evaluation.cases import CONVERTED, TRUE, Case
@@ -36,16 +37,20 @@ class Lesion:
         return self.found_hu / self.predicted_hu - 1
 
 
-def lesions(case: Case) -> list[Lesion]:
-    """Add round lesions all over the soft tissue and lung of real slices, and see what comes through."""
+def lesions(case: Case, *, lift_clipped: bool = False) -> list[Lesion]:
+    """Add round lesions all over the soft tissue and lung of real slices, and see what comes through.
+
+    A pixel that the scanner clipped at -1024 HU hides an unknown undershoot, so it stays clipped. With
+    ``lift_clipped`` it gets the lesion's contrast like any other.
+    """
     found: list[Lesion] = []
     for item in dict.fromkeys([*evenly(case.pairs, 2), *evenly(case.pairs, 8)]):
         if len(found) < ENOUGH_LESIONS:
-            found += _lesions_in(case, item)
+            found += _lesions_in(case, item, lift_clipped)
     return found
 
 
-def _lesions_in(case: Case, item: Item) -> list[Lesion]:
+def _lesions_in(case: Case, item: Item, lift_clipped: bool) -> list[Lesion]:
     source, _, padding = case.load(item)
     masks = Anatomy.of(item.load()[0][SOFT_PLANE], padding, item.spacing_mm).masks
     added, placed = source.copy(), []
@@ -59,6 +64,8 @@ def _lesions_in(case: Case, item: Item) -> list[Lesion]:
         placed.append((tissue, diameter, contrast, box, distance <= diameter / 2))
     if not placed:
         return []
+    if not lift_clipped:
+        added[source == FLOOR_HU] = FLOOR_HU
     predicted, found = (
         run(added, padding, item.spacing_mm) - run(source, padding, item.spacing_mm)
         for run in (case.filter, case.convert)

@@ -54,6 +54,7 @@ METHODS = {
         "Discs of 3 to 10 mm and 10 to 100 HU are added to the soft tissue and lung of source slices."
         " The worst contrast is given, relative to what the linear filter passes."
     ),
+    "Clipped pixels": "Those that the scanner clipped at -1024 HU stay clipped under an added lesion.",
     "60 mm away": "The largest move of a pixel that far from an added 10 mm disc of ±1000 HU.",
     "Water": "The mean, and the added noise, in the central 10 mm of a noiseless 200 mm disc.",
     "To itself": "The largest change on converting the source kernel to itself.",
@@ -64,13 +65,17 @@ METHODS = {
 }
 
 
-def write_report(out: Path, model: ModelInfo, evaluations: Sequence[Evaluation]) -> Path:
+def write_report(
+    out: Path, model: ModelInfo, evaluations: Sequence[Evaluation], refusals: Sequence[str]
+) -> Path:
     """Write the page, and into a folder also the figures as results.jsonl. Returns the page's file."""
     page = Page(
         "Kernel conversion against the scanner's own images",
         f"Model {model.hash[:12]} · dicomnode {version('dicomnode')} · {date.today()} · "
         "Research software, not a cleared medical device",
     )
+    for refusal in refusals:
+        page.notice(refusal)
     add_evaluation(page, model, evaluations)
     file = page.write(out)
     if file != out:
@@ -107,7 +112,7 @@ def _add_conversion(page: Page, evaluation: Evaluation, details: Details) -> Non
     if caution := evaluation.conversion.caution:
         page.notice(f"The grade is {result.grade}: {caution}.")
     if failed := [check.name for check in details.checks if not check.met]:
-        page.notice(f"Beyond the limit: {'; '.join(failed)}.")
+        page.notice(f"Beyond the limit: {', '.join(failed)}.")
     pictures.add_slice(page, details)
     found = measures.measures(evaluation, details.resolution)
     page.table(found, emphasis=len(found.header) - 2)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from trainer.evaluation.cases import TRUE
-from trainer.evaluation.checks import Check
+from trainer.evaluation.checks import REFUSED, Check
 from trainer.evaluation.details import Resolution
 from trainer.evaluation.paired import Evaluation
 from trainer.evaluation.readings import Readings, difference, missing_noise
@@ -61,6 +61,8 @@ def _mtf_rows(resolution: Resolution) -> Iterator[list[str]]:
 
 def checks(found: Sequence[tuple[str, Sequence[Check]]]) -> Table:
     def cell(check: Check) -> str:
+        if check.value == REFUSED:
+            return "refused ✗"
         return "" if check.value is None else f"{check.value:+z.1f} {'✓' if check.met else '✗'}"
 
     first = found[0][1]

@@ -15,6 +15,7 @@ from trainer.report.page import Page, Pixels, grey
 
 DETAIL_MM = 90.0
 DIFFERENCE_HU = 100
+FRAME_COLOUR = (255, 176, 0)
 Box = tuple[slice, ...]
 
 
@@ -40,7 +41,7 @@ def add_slice(page: Page, details: Details) -> None:
     shown = {name: np.where(details.padding, np.float32(FLOOR_HU), hu) for name, hu in images.items()}
     every = max(max(details.padding.shape) // 512, 1)
     cells = [(name, _framed(windows[0].show(hu), box)[::every, ::every]) for name, hu in shown.items()]
-    cells += [(f"{name}, {w.name}", w.show(hu[box])) for w in windows for name, hu in shown.items()]
+    cells += [(f"{name}, {w.name} window", w.show(hu[box])) for w in windows for name, hu in shown.items()]
     cells += [
         (f"{name} \u2212 true", _difference(shown[name][box], shown[TRUE][box]))
         for name in (UNCONVERTED, FILTER, CONVERTED)
@@ -50,7 +51,7 @@ def add_slice(page: Page, details: Details) -> None:
     page.pictures(
         cells,
         f"The middle slice, and the framed detail, in the "
-        f"{', '.join(map(str, windows))}. Differences run from \u2212{DIFFERENCE_HU} HU (blue) to "
+        f"{' and the '.join(map(str, windows))}. Differences run from \u2212{DIFFERENCE_HU} HU (blue) to "
         f"+{DIFFERENCE_HU} HU (red). Masks: lung blue, soft tissue green, bone yellow, noise regions red.",
         columns=len(images),
     )
@@ -69,7 +70,7 @@ def add_test_object(page: Page, resolution: Resolution) -> None:
     page.pictures(
         [(name, grey(hu, low, high)) for name, hu in resolution.pictures.items()],
         f"The {resolution.target.kind} that was found, from {low:.0f} to {high:.0f} HU.",
-        columns=8,
+        columns=6,
     )
 
 
@@ -100,7 +101,7 @@ def _framed(pixels: Pixels, box: Box) -> Pixels:
     frame = np.zeros(pixels.shape, bool)
     frame[box] = True
     frame[box][2:-2, 2:-2] = False
-    return np.where(frame, np.uint8(255), pixels)
+    return np.where(frame[..., None], np.array(FRAME_COLOUR, np.uint8), pixels[..., None])
 
 
 def _difference(hu: Image, truth: Image) -> Pixels:
