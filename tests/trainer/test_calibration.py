@@ -135,7 +135,7 @@ def test_a_model_that_erases_a_lesion_is_caught():
     hu = np.random.default_rng(0).normal(40, 5, (128, 128)).astype(np.float32)
     with SliceStore() as store:
         item = store.add([hu, hu], hu > 9999, (0.7, 0.7), "")
-        kept = [checks.keeps_lesions(kind(model), model.paths[0], item) for kind in (Engine, Erasing)]
+        kept = [checks.keeps_lesions(kind(model), model.paths[0], [item]) for kind in (Engine, Erasing)]
     assert kept == [True, False]
 
 

@@ -91,11 +91,11 @@ def errors(engine: Engine, to_soft: Conversion, to_sharp: Conversion, items: Seq
     return Errors(error(to_soft), error(to_sharp))
 
 
-def keeps_lesions(engine: Engine, path: KernelPath, item: Item) -> bool:
-    """Whether faint lesions, added to a slice, come through both ways as the kernels' curves say."""
-    cases = both_ways(engine, Repertoire(engine.model), KernelPair(path.soft, path.sharp), [item])
+def keeps_lesions(engine: Engine, path: KernelPath, items: Sequence[Item]) -> bool:
+    """Whether faint lesions, added to the slices, come through both ways as the kernels' curves say."""
+    cases = both_ways(engine, Repertoire(engine.model), KernelPair(path.soft, path.sharp), items)
     try:
-        found = [lesion for case in cases for lesion in lesions(case, item)]
+        found = [lesion for case in cases for lesion in lesions(case)]
     except ImplausibleResult:
         return False
     return bool(found) and all(abs(lesion.error) <= LESION_TOLERANCE for lesion in found)

@@ -141,8 +141,7 @@ class _Trials:
         for path, sample in self._samples.items():
             ways = Conversion(path, SHARP, SOFT), Conversion(path, SOFT, SHARP)
             self._errors[name][path] = checks.errors(engine, *ways, sample.left_out)
-            item = sample.left_out[len(sample.left_out) // 2]
-            if seconds and checks.keeps_lesions(engine, path, item):
+            if seconds and checks.keeps_lesions(engine, path, sample.left_out):
                 self._faithful.add(path)
 
     def outcome(self, path: KernelPath, pairing: Pairing) -> Outcome:
