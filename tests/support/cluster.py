@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -91,6 +92,7 @@ class Cluster:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
         self._start("head", num_cpus=0, gcs_server_port=self.port, include_dashboard=False, no_monitor=True)
 
@@ -131,6 +133,8 @@ class Cluster:
     def __exit__(self, *error):
         if self._starter:
             _kill([self._starter, *(one for machine in self._machines.values() for one in machine)])
+            with suppress(ProcessLookupError):  # what a machine that failed to start has left
+                os.killpg(self._starter.pid, signal.SIGKILL)
             self._starter.communicate()
         shutil.rmtree(self.home, ignore_errors=True)
 
