@@ -42,7 +42,7 @@ def strays(source: Tensor, change: Tensor, deviation: Tensor) -> Tensor:
     level, change_power, mean, power = map(_blocks, (source, change.square(), deviation, deviation.square()))
     nearby = functional.max_pool2d(change_power, 3, stride=1, padding=1).sqrt()
     overall = change_power.mean((2, 3), keepdim=True).sqrt()
-    tissue = (level.abs() < TISSUE_HU).float()
+    tissue = ((level.abs() < TISSUE_HU) & (change_power <= overall.square())).float()  # and no edge
     # A few blocks are no evidence of a shift, so they count as part of a larger area that has none.
     shift = (mean * tissue).sum((2, 3), keepdim=True) / tissue.sum((2, 3), keepdim=True).clamp(min=16)
     found = (power.mean((2, 3), keepdim=True).sqrt(), power.sqrt(), mean.abs(), shift.abs())

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # How many times finer or coarser than in training a pixel may be, and still go to the U-Net as it is.
-NATIVE_FINER, NATIVE_COARSER = 1.12, 1.3
+NATIVE_FINER, NATIVE_COARSER = 1.12, 1.55
 # The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
 FADE, FADE_WHEN_RESAMPLING = (1.25, 1.75), (2.1, 2.6)
 

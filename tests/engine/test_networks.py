@@ -103,6 +103,19 @@ def test_patch_is_corrected_as_at_its_place_in_the_image():
     assert not torch.allclose(centred[inner], whole[cut][inner], atol=1)
 
 
+def test_unet_for_pairs_sees_fine_pixels_on_the_grid_that_it_learned():
+    generator = trained(preset("default", paired=True))
+    generator.spectral.log_gain.fill_(0.5)
+    coarse = 300 * functional.interpolate(torch.randn(1, 1, 8, 8), size=(64, 64), mode="bicubic")
+    fine = functional.interpolate(coarse, size=(128, 128), mode="bicubic")
+    added = [
+        generator.correction(hu, hu / 4, generator.tune(Route.of(0, 0, 1, (mm, mm)), hu.shape[-2:]))
+        for hu, mm in ((coarse, 0.8), (fine, 0.4))
+    ]
+    native, resampled = functional.avg_pool2d(added[0], 4), functional.avg_pool2d(added[1], 8)
+    assert (native - resampled).std() < 0.1 * native.std()
+
+
 def test_unet_fades_out_at_pixel_sizes_that_it_never_saw():
     generator, image = trained(preset("default")), 100 * torch.randn(1, 1, 32, 32)
     added = {
