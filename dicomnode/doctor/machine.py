@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from pydicom import uid
-from pydicom.pixels import get_decoder
+from pydicom.pixels.decoders.base import get_decoder
 
 from dicomnode.doctor.finding import Finding, attempt
 from dicomnode.settings.node import NodeSection

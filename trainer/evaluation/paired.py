@@ -112,8 +112,8 @@ def evaluate_pairs(
         except ImplausibleResult as error:
             if on_refusal is None:
                 raise
-            reason = str(error).partition(";")[0]
-            on_refusal(f"A conversion between {pair.soft} and {pair.sharp} was refused: {reason}.")
+            cause = str(error).partition(";")[0]
+            on_refusal(f"A conversion between {pair.soft} and {pair.sharp} was refused: {cause}.")
     return evaluations
 
 

@@ -74,7 +74,7 @@ class NoisePower:
     def spectrum(self) -> tuple[Curve, Curve]:
         """Frequencies in lp/cm, up to the Nyquist limit, and the mean power at each in HU^2 mm^2."""
         (rings,) = np.nonzero(self._cells)
-        return rings * RING_LP_CM, self._power[rings] / self._cells[rings]
+        return rings.astype(np.float64) * RING_LP_CM, self._power[rings] / self._cells[rings]
 
     @property
     def mean_lp_cm(self) -> float | None:
