@@ -40,10 +40,14 @@ class VectorEncoder(nn.Module):
 
 
 class SeedEncoder(nn.Module):
-    """A noisy image goes to the generator as it is (section VI-B)."""
+    """A noisy image (section VI-B). The noise lies on a learnt image, or no place would differ."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.image = nn.Parameter(torch.randn(SEED_SHAPE))
 
     def forward(self, seeds: Tensor) -> Features:
-        return [seeds]
+        return [torch.add(self.image, seeds, alpha=0.3)]
 
 
 class Generator(nn.Module):

@@ -39,7 +39,8 @@ def read_volume(file: Path) -> Volume:
         voxels = np.asarray(image.dataobj)  # type: ignore[attr-defined]
     except _DAMAGE as error:
         raise UnreadableImage(f"cannot read {file} ({error}); expected a whole NIfTI file") from error
-    assert isinstance(image, nibabel.Nifti1Image)
+    if not isinstance(image, nibabel.Nifti1Image):
+        raise UnreadableImage(f"{file} is a {type(image).__name__}; expected a NIfTI volume")
     if any(side > 1 for side in voxels.shape[3:]) or voxels.ndim < 2 or voxels.dtype.kind not in "uif":
         raise UnreadableImage(
             f"{file} holds {voxels.dtype} of shape {voxels.shape}; expected one volume of plain numbers"

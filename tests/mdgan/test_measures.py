@@ -1,8 +1,6 @@
 """Evaluating and exploring."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
@@ -140,12 +138,13 @@ def test_separation_tells_clusters_from_a_mixture():
     assert manifold.separation(mixed + torch.tensor([0, 20])[:, None, None]) == 1
 
 
-def test_exploring_writes_the_picture_the_strip_and_the_animation(model, subjects, tmp_path):
-    pytest.importorskip("numba")
-    labels = subjects / "mr/mr0_labels.nii.gz"
-    command = ["mdgan", "explore", labels, "--model", model.file, "--out", tmp_path, "--codes", "20"]
-    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling UMAP takes a minute
-    subprocess.run([sys.executable, "-m", "dicomnode", *command], env=uncompiled, check=True)
+def test_exploring_writes_the_picture_the_strip_and_the_animation(model, subjects, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes a minute
+    pytest.importorskip("umap")
+    command = (
+        f"mdgan explore {subjects}/mr/mr0_labels.nii.gz --model {model.file} --out {tmp_path} --codes 20"
+    )
+    assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
     with Image.open(tmp_path / "walk.png") as strip, Image.open(tmp_path / "walk.gif") as animation:
         assert (strip.size, animation.n_frames) == ((36 * 25, 3 * 21), 70)
     assert np.load(tmp_path / "walk.npy").shape == (36, 16)

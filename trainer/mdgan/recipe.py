@@ -30,7 +30,12 @@ _PRESETS: dict[str, dict[str, Any]] = {
     },
     "digits-from-labels": _DIGIT_TRAINING
     | {"architecture": _DIGITS | {"source": "vector", "encoder": (64, 64, 64)}},
-    "digits-from-clusters": _DIGIT_TRAINING | {"architecture": _DIGITS | {"source": "seed", "encoder": ()}},
+    "digits-from-clusters": _DIGIT_TRAINING
+    | {
+        "architecture": _DIGITS | {"source": "seed", "encoder": ()},
+        "slow_learning_rate": 7e-4,  # here the manifold networks have to learn which digit to draw
+        "reconstruction_weight": 0.5,
+    },
 }
 _BUDGETS = {  # minutes and steps, where the recipe gives neither
     "narrow": (45, 8500),
