@@ -50,7 +50,7 @@ def test_convert_loses_nothing_when_one_of_two_workers_is_killed(ct, tmp_path):
 
 
 @pytest.mark.timeout(600)
-def test_the_node_holds_work_while_the_cluster_is_away_and_prefers_its_gpus(tmp_path):
+def test_the_node_holds_work_while_the_cluster_is_away_and_uses_its_gpus(tmp_path):
     rules = [SHARPEN | {"convert_to": ["sharp", {"beta": 0.5}]}]
     images, later = make_series(20), make_series(3)
     with (
@@ -68,11 +68,10 @@ def test_the_node_holds_work_while_the_cluster_is_away_and_prefers_its_gpus(tmp_
         waits("does not answer")
         cluster.start_head()
         waits("has no worker")
-        cluster.start_worker("gpu", gpus=1)  # declared only: what is tested is where Ray puts the work
-        cluster.start_worker("cpu")
+        cluster.start_worker("gpu", gpus=1)  # declared only: what is tested is that the tasks ask for it
         node.settle(300)
         assert node.status()["problems"] == []
-        assert (cluster.have_converted(), cluster.outside()) == ({"gpu"}, [])
+        assert (cluster.have_converted(), cluster.outside()) == ({"gpu": "1"}, [])
 
         cluster.kill("head")
         node.push(later)

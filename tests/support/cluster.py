@@ -36,7 +36,7 @@ def watch(event, arguments):
         host = arguments[0]
     elif event == "tempfile.mkdtemp" and sys._getframe(3).f_code.co_name == "_engine":
         with open(os.path.join(HOME, "converting"), "a") as log:
-            print(os.getpid(), os.environ.get("TEST_WORKER"), file=log)
+            print(os.environ["TEST_WORKER"], len(sys.modules["ray"].get_gpu_ids()), file=log)
         while os.path.exists(os.path.join(HOME, "hold-" + os.environ.get("TEST_WORKER", ""))):
             time.sleep(0.05)
     if host not in (None, "", "127.0.0.1", "::1", "localhost", os.uname().nodename):
@@ -82,6 +82,7 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "off",
             "RAY_enable_worker_prestart": "0",
+            "RAY_worker_niceness": "0",  # or other tests would starve them
             "RAY_health_check_period_ms": "1000",
         }
 
@@ -111,8 +112,9 @@ class Cluster:
         (self.home / f"hold-{name}").touch()
 
     def have_converted(self):
+        """Each worker that has begun a task, with the number of GPUs that Ray gave it for that."""
         log = self.home / "converting"
-        return {line.split()[1] for line in log.read_text().splitlines()} if log.exists() else set()
+        return dict(map(str.split, log.read_text().splitlines())) if log.exists() else {}
 
     def kill(self, name):
         _kill(self._machines.pop(name))
