@@ -18,7 +18,8 @@ def select(known: Repertoire, words: Sequence[str]) -> list[Entry]:
     listed = sorted(known.catalogue.entries.values(), key=lambda entry: str(entry.kernel))
     chosen = {} if words else {entry.kernel: entry for entry in listed}
     for word in words:
-        found = [e for e in listed if word.lower() in (e.use, e.grade) or parse_maker(word) == e.kernel.maker]
+        maker = None if word.partition(":")[2] else parse_maker(word)
+        found = [e for e in listed if word.lower() in (e.use, e.grade) or e.kernel.maker == maker]
         if not found:
             spellings = {parse_kernel(word, entry.kernel.maker) for entry in listed}
             found = list(filter(None, map(known.catalogue.entry, sorted(spellings, key=str))))

@@ -12,7 +12,7 @@ from engine.kernels.curves import Grade, weakest
 from engine.kernels.names import Kernel, Kind, parse_kernel
 from engine.kernels.numbering import target_number
 from engine.kernels.targets import Target
-from engine.kernels.usual import made_up_path, serves, usual_kernel, usual_path
+from engine.kernels.usual import from_soft_to_sharp, made_up_path, serves, usual_kernel, usual_path
 from engine.models.info import SHARP, SOFT, KernelPath, ModelInfo
 
 ENDS: dict[Kind, float] = {"soft": SOFT, "sharp": SHARP}
@@ -170,6 +170,8 @@ class Repertoire:
     def _meant(self, source: Kernel, kind: Kind | None, body_part: BodyPart | None) -> list[KernelPath]:
         """The paths that ``soft``, ``sharp`` or (with no kind) a beta may refer to, the likeliest first."""
         own = self._own(source)
+        if self._has_curve(source):
+            own = [path for path in own if not path.calibrated or from_soft_to_sharp(path)]
         if body_part is not None:
             usual = usual_kernel(source, kind or "sharp", body_part)
             own.sort(key=lambda path: usual not in positions(path))

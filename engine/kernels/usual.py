@@ -86,6 +86,11 @@ def made_up_path(catalogue: Catalogue, one: Kernel, other: Kernel) -> KernelPath
     return KernelPath(soft=str(soft), sharp=str(sharp))
 
 
+def from_soft_to_sharp(path: KernelPath) -> bool:
+    """False for two kernels of one kind: calibrating B30f and B40f must not make B40f the sharp one."""
+    return parse_kernel(path.soft).kind != "sharp" and parse_kernel(path.sharp).kind != "soft"
+
+
 def serves(path: KernelPath, source: Kernel, body_part: BodyPart | None) -> bool:
     """Whether a calibrated pair takes the place of the usual one.
 
@@ -93,8 +98,9 @@ def serves(path: KernelPath, source: Kernel, body_part: BodyPart | None) -> bool
     STANDARD to BONE on heads must not change what `sharp` means in the chest.
     """
     sharp = stem(parse_kernel(path.sharp))
-    if body_part is None or sharp == stem(source):
+    if sharp == stem(source) or (body_part is None and not path.body_parts):
         return True
+    body_part = body_part or BodyPart.CHEST
     in_chest = body_part == BodyPart.CHEST
     here = usual_kernel(source, "sharp", body_part)
     there = usual_kernel(source, "sharp", BodyPart.HEAD if in_chest else BodyPart.CHEST)
