@@ -12,6 +12,7 @@ from engine.errors import DicomnodeError, NotConvertible
 from engine.kernels.body_parts import BodyPart
 from engine.kernels.catalogue import catalogue_gain, shipped_catalogue, site_catalogue
 from engine.kernels.curves import FREQUENCIES, GAIN_CAPS, frequency_at, response
+from engine.kernels.listing import select
 from engine.kernels.names import parse_kernel
 from engine.kernels.repertoire import Repertoire
 from engine.kernels.targets import parse_target
@@ -98,6 +99,7 @@ def test_curves_agree_with_the_published_figures(kernel, mtf50, mtf10, peak):
         ("B40s", "B70f", "published"),
         ("B31f", "B70f", "estimated"),
         ("I30f", "B70f", "estimated"),
+        ("FC13", "FC30", "estimated"),
         ("J30s", "J70h", "estimated"),
         ("STANDARD#", "LUNG", "estimated"),
         ("HDSTANDARD", "BONE2", "estimated"),
@@ -233,6 +235,26 @@ def test_calibrating_bone_leaves_the_lung_alone(sharp, parts, in_chest, in_spine
     site = calibrated("ge:STANDARD", f"ge:{sharp}", *parts)
     found = [choose("STANDARD", "sharp", part, site).target_kernel for part in ("chest", "spine")]
     assert found == [f"ge:{in_chest}", f"ge:{in_spine}"]
+
+
+def test_calibrating_heads_leaves_an_unknown_body_part_alone():
+    on_heads, on_phantoms = (calibrated("ge:STANDARD", "ge:BONE", *parts) for parts in (["head"], []))
+    assert choose("STANDARD", "sharp", None, on_heads).target_kernel == "ge:LUNG"
+    assert choose("STANDARD", "sharp", None, on_phantoms).target_kernel == "ge:BONE"
+
+
+@pytest.mark.parametrize(("one", "other", "target"), [("B30f", "B40f", "sharp"), ("B50f", "B70f", "soft")])
+def test_calibrating_two_kernels_of_a_kind_serves_them_by_name_alone(one, other, target):
+    site = calibrated(f"siemens:{one}", f"siemens:{other}", "chest")
+    assert choose(one, other, "chest", site).path.calibrated
+    for source, to, part in product((one, other), (target, {"beta": 0.3}), ("chest", None)):
+        assert choose(source, to, part, site).path == choose(source, to, part).path
+
+
+def test_a_kernel_with_its_maker_selects_that_kernel_alone():
+    named = select(SHIPPED, ["ge:STANDARD", "siemens:B70f"])
+    assert [str(entry.kernel) for entry in named] == ["ge:STANDARD", "siemens:B70f"]
+    assert select(SHIPPED, ["ge:"]) == select(SHIPPED, ["GE"])
 
 
 def test_a_sites_names_and_curves():
