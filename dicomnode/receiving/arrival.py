@@ -1,25 +1,42 @@
 """What the header of one received object says about it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydicom import Dataset, uid
 from pydicom.filereader import read_file_meta_info
+from pydicom.tag import BaseTag
 
 from dicomnode.receiving import inbox
+from dicomnode.receiving.headers import Headers
 from dicomnode.records.schema import ImageState
 from dicomnode.records.words import counted
 from dicomnode.text import printable
 from engine.errors import DicomnodeError, NotConvertible, UnreadableImage
 from engine.kernels.names import kernel_of
-from engine.reading import check_convertible, is_own_output, patient_identity, read_dataset, skipped_frames
-from engine.reading.attributes import integer, numbers, short, text
-from engine.reading.frames import frame_count
+from engine.reading import check_convertible, is_own_output, patient_identity, skipped_frames
+from engine.reading.attributes import integer, numbers, short, tag_of, text
+from engine.reading.frames import frame_count, is_multiframe
 from engine.reading.limits import MAX_DECODED_BYTES
 
 _CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 _LONGEST_TEXT = 400
+# What changes along a series, and has no say in whose an image is, whether it converts, or what it shows.
+_OF_THE_SLICE = {
+    tag_of(keyword)
+    for keywords in (
+        "FileMetaInformationGroupLength MediaStorageSOPInstanceUID SOPInstanceUID",
+        "InstanceNumber AcquisitionNumber ImagePositionPatient SliceLocation TableHeight TablePosition",
+        "DataCollectionCenterPatient ReconstructionTargetCenterPatient InStackPositionNumber",
+        "InstanceCreationTime AcquisitionTime AcquisitionDateTime ContentTime",
+        "XRayTubeCurrent Exposure ExposureTime GeneratorPower CTDIvol EstimatedDoseSaving",
+        "SmallestImagePixelValue LargestImagePixelValue WindowCenter WindowWidth",
+        "ReferencedImageSequence SourceImageSequence",
+    )
+    for keyword in keywords.split()
+}
 
 
 @dataclass
@@ -45,22 +62,54 @@ class Arrival:
     position: float | None = None
     is_ct: bool = True
     is_own: bool = False
+    likeness: object = field(
+        default_factory=object, compare=False
+    )  # shared by images that were judged as one
+
+
+class Arrivals:
+    """Reads the objects of one association, and judges anew only those that are not like the one before."""
+
+    def __init__(self) -> None:
+        self._headers = Headers()
+        self._last: Arrival | None = None  # if it was a single frame that converts
+
+    def read(self, path: Path) -> Arrival:
+        """Never raises: an object that cannot be understood is still recorded, as damaged."""
+        arrival, last, self._last = Arrival(path, Dataset()), self._last, None
+        try:
+            arrival.sender, arrival.address, arrival.fetched = inbox.origin(path)
+            changed = self._read_header(arrival)
+            if last is not None and _is_like(arrival, last, changed):
+                arrival = replace(last, path=path, header=arrival.header, sop_uid=arrival.sop_uid)
+            else:
+                _identify(arrival)
+                _judge(arrival)
+            if frame_count(arrival.header) == 1:
+                _locate(arrival)
+                self._last = None if is_multiframe(arrival.header) else copy(arrival)
+        except NotConvertible as error:
+            arrival.state, arrival.reason = ImageState.SKIPPED, explain(error)
+        except Exception as error:  # noqa: BLE001 - a peer chose these bytes, and they must not stop the node
+            arrival.state, arrival.reason = ImageState.DAMAGED, explain(error)
+        if arrival.is_own or not arrival.is_ct:
+            arrival.state, self._last = ImageState.FOREIGN, None
+        return arrival
+
+    def _read_header(self, arrival: Arrival) -> set[BaseTag] | None:
+        try:
+            arrival.header, changed = self._headers.read(arrival.path)
+        finally:  # the C-STORE request names the object even if its data set is garbage
+            meta = getattr(arrival.header, "file_meta", None) or read_file_meta_info(arrival.path)
+            arrival.sop_class = _text(meta, "MediaStorageSOPClassUID")
+            arrival.sop_uid = _text(meta, "MediaStorageSOPInstanceUID")
+            arrival.is_ct = arrival.sop_class in _CT_CLASSES
+        arrival.sop_uid = _text(arrival.header, "SOPInstanceUID") or arrival.sop_uid
+        return changed
 
 
 def read_arrival(path: Path) -> Arrival:
-    """Never raises: an object that cannot be understood is still recorded, as damaged."""
-    arrival = Arrival(path, Dataset())
-    try:
-        arrival.sender, arrival.address, arrival.fetched = inbox.origin(path)
-        _read_header(arrival)
-        _judge(arrival)
-    except NotConvertible as error:
-        arrival.state, arrival.reason = ImageState.SKIPPED, explain(error)
-    except Exception as error:  # noqa: BLE001 - a peer chose these bytes, and they must not stop the node
-        arrival.state, arrival.reason = ImageState.DAMAGED, explain(error)
-    if arrival.is_own or not arrival.is_ct:
-        arrival.state = ImageState.FOREIGN
-    return arrival
+    return Arrivals().read(path)
 
 
 def explain(error: Exception) -> str:
@@ -70,15 +119,17 @@ def explain(error: Exception) -> str:
     return f"it could not be read ({type(error).__name__}); it is probably damaged"
 
 
-def _read_header(arrival: Arrival) -> None:
-    try:
-        header = arrival.header = read_dataset(arrival.path, pixels=False)
-    finally:  # the C-STORE request names the object even if its data set is garbage
-        meta = getattr(arrival.header, "file_meta", None) or read_file_meta_info(arrival.path)
-        arrival.sop_class = _text(meta, "MediaStorageSOPClassUID")
-        arrival.sop_uid = _text(meta, "MediaStorageSOPInstanceUID")
-        arrival.is_ct = arrival.sop_class in _CT_CLASSES
-    arrival.sop_uid = _text(header, "SOPInstanceUID") or arrival.sop_uid
+def _is_like(arrival: Arrival, last: Arrival, changed: set[BaseTag] | None) -> bool:
+    return (
+        changed is not None
+        and all(tag.is_private for tag in changed - _OF_THE_SLICE)
+        and bool(text(arrival.header, "SOPInstanceUID"))
+        and (arrival.sender, arrival.address, arrival.fetched) == (last.sender, last.address, last.fetched)
+    )
+
+
+def _identify(arrival: Arrival) -> None:
+    header = arrival.header
     arrival.series_uid = _text(header, "SeriesInstanceUID")
     arrival.study_uid = _text(header, "StudyInstanceUID")
     arrival.identity = patient_identity(header)
@@ -97,13 +148,13 @@ def _judge(arrival: Arrival) -> None:
         arrival.kernel = str(kernel_of(header))
     pixels = (short(header, "Rows") or 0) * (short(header, "Columns") or 0) * frame_count(header)
     arrival.size = min(2 * pixels, MAX_DECODED_BYTES)
-    if frame_count(header) > 1:
-        if left_out := skipped_frames(header):
-            arrival.reason = (
-                f"{counted(len(left_out), 'frame')} left out: {printable(left_out[min(left_out)])}"
-            )
-        return
-    # These two only serve to find gaps.
+    if frame_count(header) > 1 and (left_out := skipped_frames(header)):
+        arrival.reason = f"{counted(len(left_out), 'frame')} left out: {printable(left_out[min(left_out)])}"
+
+
+def _locate(arrival: Arrival) -> None:
+    """These two only serve to find gaps."""
+    header, arrival.position = arrival.header, None
     arrival.instance_number = integer(header, "InstanceNumber", 0) % 2**32
     with suppress(ValueError):
         a, b, c, d, e, f = numbers(header, "ImageOrientationPatient")

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from functools import partial
 
@@ -12,7 +12,7 @@ from dicomnode.fetching.marks import is_fetching, was_fetched
 from dicomnode.jobs import lifecycle
 from dicomnode.jobs.planning import Planner
 from dicomnode.receiving import inbox
-from dicomnode.receiving.arrival import Arrival, read_arrival
+from dicomnode.receiving.arrival import Arrival, Arrivals
 from dicomnode.receiving.completion import Completion
 from dicomnode.receiving.digests import Digests
 from dicomnode.receiving.placement import Placement, Placer
@@ -39,6 +39,7 @@ class Intake:
         self._folder = folder
         self._digests = digests
         self._completion = completion
+        self._readers: defaultdict[str | None, Arrivals] = defaultdict(Arrivals)  # by open association
 
     @property
     def lag(self) -> float:
@@ -61,12 +62,15 @@ class Intake:
         while self.waiting and time.monotonic() < end:
             match self.waiting.popleft()[1]:
                 case Arrived(name, association):
-                    if (series_id := batch.take(name, self._completion.sent_by(association))) is not None:
+                    sending = self._completion.sent_by(association)
+                    if (series_id := batch.take(name, self._readers[association], sending)) is not None:
                         self._completion.arrived(tx, settings.node, series_id, association)
                 case Ended(association, whole):
+                    self._readers.pop(association, None)
                     self._completion.ended(tx, settings.node, association, whole)
                 case None:  # the end of a scan
                     self._completion.resume(tx, settings.node)
+                    self._readers.clear()
                     self.scanning = False
                 case Refused(address, sender, reason, disk):
                     log.warning("refused %s at %s: %s", sender or "a connection", address, reason)
@@ -84,7 +88,7 @@ class _Batch:
         self._placer = Placer(tx, folder, digests)
         self._planner = Planner(tx, settings, folder)
 
-    def take(self, name: str, sending: int | None) -> int | None:
+    def take(self, name: str, reader: Arrivals, sending: int | None) -> int | None:
         """Record one file and return its series, unless that has no reason to wait for more."""
         path = self._folder.inbox / name
         kept = self._tx.execute(_KEPT, {"name": name}).scalar()
@@ -92,7 +96,7 @@ class _Batch:
             self._tx.after_commit(partial(self._leave_inbox, name, kept))
         if kept is not None or not path.exists():
             return None
-        arrival = read_arrival(path)
+        arrival = reader.read(path)
         if arrival.fetched and arrival.series_uid and not was_fetched(self._tx, arrival.series_uid):
             self._not_asked_for(arrival)
         placement = self._placer.place(arrival, sending)
