@@ -5,7 +5,7 @@ kernel belongs to the same jobs, whether it came earlier or comes days later.
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import bindparam, exists, literal, select
@@ -25,10 +25,12 @@ from dicomnode.records.schema import (
     deliveries,
     images,
     jobs,
+    outputs,
     series,
     tasks,
 )
 from dicomnode.rules import Decision, Outcome, decide
+from dicomnode.rules.facts import Facts
 from dicomnode.selfcheck.places import place_of
 from dicomnode.settings import Settings
 from engine.models.info import ModelInfo
@@ -41,6 +43,8 @@ _ADD_TASK = tasks.insert()
 _SAME_REASON = select(
     exists().where(images.c.series_id == bindparam("id"), images.c.reason == bindparam("why"))
 )
+_HAS_WORK = exists().where(tasks.c.job_id == jobs.c.id) | exists().where(outputs.c.job_id == jobs.c.id)
+_RESUMABLE = (jobs.c.state == JobState.RELEASED) | ((jobs.c.state == JobState.SKIPPED) & _HAS_WORK)
 _RERUNS = select(series).where(series.c.rerun_by.is_not(None))
 
 
@@ -52,6 +56,7 @@ class Planner:
         self._settings = settings
         self._folder = folder
         self._last: Decision | None = None
+        self._unwanted: dict[tuple[int, object], tuple[Facts, str]] = {}  # what the rules asked, and said
         self._jobs: dict[tuple[int, str], list[int] | None] = {}  # None while no rule has taken them
 
     def add(self, row: Record, arrival: Arrival, values: dict[str, Any]) -> None:
@@ -106,11 +111,12 @@ class Planner:
         """The jobs that a series has already. Those that were finished are opened for the late slice.
 
         A series whose jobs were all cancelled has none, and gets none: the rest of it is not wanted either.
+        A skipped job stays so once retention has taken its work, since it could no longer be sent whole.
         """
         mine = (jobs.c.series_id == row.id, jobs.c.kernel == kernel)
-        lifecycle.reopen(self._tx, *mine, jobs.c.state.in_([JobState.RELEASED, JobState.SKIPPED]))
+        lifecycle.reopen(self._tx, *mine, _RESUMABLE)
         states = self._tx.execute(select(jobs.c.id, jobs.c.state).where(*mine)).all()
-        live = [job_id for job_id, state in states if state != JobState.CANCELLED]
+        live = [job_id for job_id, state in states if state not in (JobState.CANCELLED, JobState.SKIPPED)]
         taken = (images.c.series_id == row.id, images.c.kernel == kernel, images.c.state == ImageState.TAKEN)
         return (
             live if live or (states and self._tx.execute(select(exists().where(*taken))).scalar()) else None
@@ -120,11 +126,17 @@ class Planner:
         self, row: Record, arrival: Arrival, run: int, *, rerun: bool = False
     ) -> tuple[list[int] | None, str | None]:
         """Return the new jobs, or the reason for none."""
+        if (known := self._unwanted.get((row.id, arrival.likeness))) is not None:
+            facts, reason = known
+            if facts.agree(replace(facts, header=arrival.header)):
+                return None, reason
         planned = plan_jobs(self._tx, self._settings, row, arrival, run, any_age=rerun, before=self._last)
         self._last = planned.decision
         if planned.model is None:
             if not rerun:
                 self.skipped(row, arrival, str(planned.reason), **planned.detail)
+            if planned.decision and planned.decision.facts:
+                self._unwanted[row.id, arrival.likeness] = (planned.decision.facts, str(planned.reason))
             return None, planned.reason
         keep_model(self._folder, planned.model)
         log.info("series %s: rule %s applies", row.uid, planned.detail["rule"])

@@ -126,6 +126,15 @@ def test_a_late_slice_with_no_real_twin_brings_the_whole_series(node, pacs, exam
     assert checks(node, soft)["ge:STANDARD"]["checks"] == 1
 
 
+def test_a_skipped_series_is_not_sent_in_part_once_retention_has_removed_it(node, pacs, exam):
+    soft, sharp = exam()
+    node.run(sharp[:2] + soft[:2])
+    node.edit(node={"retention": "0s"})
+    node.wait_for(lambda: node.audit("removed", of=soft))
+    node.run(soft)
+    assert not pacs.offered
+
+
 def test_another_phase_and_our_own_output_are_never_taken_for_the_real_one(node, pacs, exam):
     soft, later = exam()
     for image in later:  # the same headers, but the patient has breathed
