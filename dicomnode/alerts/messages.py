@@ -18,7 +18,8 @@ TEXTS = {
     "conversion_failed": "A series could not be converted, and is held.",
     "image_damaged": "A damaged image was received.",
     "fetch_failed": "Fetching from {destination} has failed.",
-    "series_held": "A converted series is held for a person to decide on.",
+    "series_held": "A series is held for a person to decide on.",
+    "held_given_up": "The disk is short of space, so conversions that were held as estimated are given up.",
     "series_incomplete": "A series came with slices missing.",
     "patient_corrected": "A patient was corrected after a converted series was sent. Check the archive.",
     "self_check_risen": "The error of the self-check has risen on a scanner.",
@@ -34,8 +35,12 @@ _BY_EVENT = {
 }
 _BY_STAGE = {"converting": "conversion_failed", "reading": "image_damaged", "fetching": "fetch_failed"}
 _WHEN_PARKED = {"sending": "delivery_refused", "committing": "commitment_failed"}  # else it is tried again
+_WHEN_DISK = {
+    Event.REFUSED: "storage_failed",
+    Event.CANCELLED: "held_given_up",
+}  # else a peer's or a person's
 
-EVENTS = (*_BY_EVENT, Event.FAILED, Event.REFUSED)
+EVENTS = (*_BY_EVENT, *_WHEN_DISK, Event.FAILED)
 
 Alert = dict[str, Any]
 
@@ -64,8 +69,8 @@ def alerts_for(rows: Iterable[Record], node: str) -> list[Alert]:
 
 def _kind(row: Record) -> str | None:
     detail = json.loads(row.detail)
-    if row.event == Event.REFUSED:
-        return "storage_failed" if detail.get("disk") else None
+    if row.event in _WHEN_DISK:
+        return _WHEN_DISK[row.event] if detail.get("disk") else None
     if row.event == Event.FAILED:
         return (_WHEN_PARKED if detail.get("parked") else _BY_STAGE).get(detail.get("stage"))
     return _BY_EVENT[row.event]

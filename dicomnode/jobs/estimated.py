@@ -13,7 +13,7 @@ from dicomnode.receiving.arrival import read_arrival
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
-from dicomnode.records.schema import JobState, images, jobs
+from dicomnode.records.schema import JobState, audit, images, jobs
 from dicomnode.settings import Settings
 from engine.writing.plan import Plan
 
@@ -50,7 +50,12 @@ class Reconsidering:
             return
         arrival = read_arrival(self._folder.images / name)
         planned = plan_jobs(tx, settings, row, arrival, Plan.from_json(job.plan).run, any_age=True)
+        cancelled = select(audit.c.peer).where(
+            audit.c.series_uid == row.uid, audit.c.event == Event.CANCELLED, audit.c.time >= job.created
+        )
+        unwanted = set(tx.execute(cancelled).scalars()) - set(job.destinations)
         for columns in planned.jobs:
+            columns["destinations"] = [name for name in columns["destinations"] if name not in unwanted]
             if columns["asked"] == job.asked and columns["withheld"] is None and columns["destinations"]:
                 assert planned.model is not None
                 keep_model(self._folder, planned.model)

@@ -27,6 +27,11 @@ log = logging.getLogger(__name__)
 DAMAGE = "an image is damaged"  # how a series' alert starts while one of its headers cannot be read
 _CORRECTED = "its images came again under another patient"
 
+IN_A_JOB = exists().where(  # of an image
+    jobs.c.series_id == images.c.series_id,
+    jobs.c.kernel == images.c.kernel,
+    jobs.c.state != JobState.CANCELLED,
+)
 _FINISHED = (
     select(jobs)
     .join(series)
@@ -108,6 +113,13 @@ def cancel(tx: Transaction, job: Record) -> int:
     return tx.execute(deliveries.delete().where(*_unsent(job))).rowcount
 
 
+def free_images(tx: Transaction, row: Record, reason: str) -> None:
+    """After jobs were given up: a resend of their images is judged anew, and reuses no UID."""
+    freed = images.update().where(images.c.series_id == row.id, images.c.state == ImageState.TAKEN, ~IN_A_JOB)
+    tx.execute(freed.values(state=ImageState.UNMATCHED, reason=reason))
+    update_series(tx, row.id, run=next_run(tx, row.uid))
+
+
 def _unsent(job: Record) -> tuple[ColumnElement[bool], ...]:
     return deliveries.c.job_id == job.id, deliveries.c.state.in_(UNSENT)
 
@@ -131,6 +143,7 @@ def note_repair(tx: Transaction, series_id: int, sop_uid: str) -> None:
 
 def hold_for_correction(tx: Transaction, series_id: int) -> None:
     """Stop what was made under the earlier patient, and raise an alert if some of it has gone out."""
+    update_series(tx, series_id, rerun_by=None)
     not_held = (jobs.c.series_id == series_id, jobs.c.state != JobState.HELD)
     for job in tx.execute(select(jobs).where(*not_held)).all():
         if job.state != JobState.CANCELLED:  # one that was given up may still have sent something

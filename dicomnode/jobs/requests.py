@@ -9,11 +9,11 @@ from dicomnode.jobs.models import keep_model
 from dicomnode.jobs.planning import add_job, conversion_columns, convertible
 from dicomnode.receiving.arrival import Arrival, read_arrival
 from dicomnode.records import pauses
-from dicomnode.records.actions import require_whole
+from dicomnode.records.actions import require_convertible
 from dicomnode.records.database import NotPossible, Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
-from dicomnode.records.schema import CURRENT, JobState, images, jobs, outputs, series, subjects, tasks
+from dicomnode.records.schema import JobState, images, jobs, outputs, series, tasks
 from dicomnode.rules import decide
 from dicomnode.rules.rule import Rule
 from dicomnode.settings import Settings
@@ -154,23 +154,10 @@ def _check(tx: Transaction, basis: _Basis) -> None:
             f"the conversion is estimated: {conversion.caution}; calibrate this pair of kernels, or give the "
             "rule for this series `allow_estimated: true`"
         )
-    if _was_corrected(tx, row):
+    held = exists().where(jobs.c.series_id == row.id, jobs.c.state == JobState.HELD)
+    if tx.execute(select(held)).scalar():
         raise NotPossible("these images came again under another patient; send the corrected series instead")
-    require_whole(tx, row)
-
-
-def _was_corrected(tx: Transaction, row: Record) -> bool:
-    mine = images.alias("mine")
-    identity = tx.execute(select(subjects.c.identity).where(subjects.c.id == row.subject_id)).scalar_one()
-    later = select(images.c.id).select_from(images.join(series).join(subjects))
-    later = later.join(mine, mine.c.sop_uid == images.c.sop_uid).where(
-        mine.c.series_id == row.id,
-        images.c.id > mine.c.id,
-        images.c.state.in_(CURRENT),
-        subjects.c.identity != identity,
-    )
-    held = select(jobs.c.id).where(jobs.c.series_id == row.id, jobs.c.state == JobState.HELD)
-    return any(tx.execute(query.limit(1)).first() for query in (later, held))
+    require_convertible(tx, row)
 
 
 def _is_whole(tx: Transaction, job: Record) -> bool:

@@ -31,13 +31,6 @@ from dicomnode.selfcheck.kept import remove_unlisted
 
 Source = str | int  # a series' UID, or the number of one patient's version of it
 
-# An image that still belongs to a job.
-_LIVE = exists().where(
-    jobs.c.series_id == images.c.series_id,
-    jobs.c.kernel == images.c.kernel,
-    jobs.c.state != JobState.CANCELLED,
-)
-
 
 @dataclass(frozen=True)
 class Changed:
@@ -104,11 +97,17 @@ def request_rerun(tx: Transaction, source: Source) -> None:
     versions = {version.id: version for version in _versions(tx, source)}
     latest = select(images.c.series_id).where(images.c.series_id.in_(versions)).order_by(images.c.id.desc())
     row = versions[tx.execute(latest.limit(1)).scalar_one()]
-    require_whole(tx, row)
+    require_convertible(tx, row)
     lifecycle.update_series(tx, row.id, rerun_by=tx.user)
 
 
-def require_whole(tx: Transaction, row: Record) -> None:
+def require_convertible(tx: Transaction, row: Record) -> None:
+    """A person may have a series converted anew only if it is all here, and its patient still stands."""
+    if _was_corrected(tx, row):
+        raise NotPossible(
+            f"the images of series {row.uid} came again under another patient; choose the corrected series, "
+            "or if this one is right, send it to the node again"
+        )
     mine = (images.c.series_id == row.id, images.c.state.in_(CONVERTIBLE))
     total, kept = tx.execute(select(func.count(), func.count().filter(images.c.kept)).where(*mine)).one()
     if not total:
@@ -118,6 +117,24 @@ def require_whole(tx: Transaction, row: Record) -> None:
             f"retention has removed {total - kept} of the {total} images of series {row.uid}; "
             "send the series to the node again, then repeat this command"
         )
+
+
+def _was_corrected(tx: Transaction, row: Record) -> bool:
+    """Whether the last word on any of its images is another patient's."""
+    mine, again = images.alias("mine"), images.alias("again")
+    identity = tx.execute(select(subjects.c.identity).where(subjects.c.id == row.subject_id)).scalar_one()
+    undone = exists().where(
+        again.c.sop_uid == images.c.sop_uid, again.c.id > images.c.id, again.c.series_id + 0 == row.id
+    )
+    later = select(images.c.id).select_from(images.join(series).join(subjects))
+    later = later.join(mine, mine.c.sop_uid == images.c.sop_uid).where(
+        mine.c.series_id == row.id,
+        images.c.state.in_([*CONVERTIBLE, ImageState.SKIPPED, ImageState.DUPLICATE]),
+        images.c.id > mine.c.id,
+        subjects.c.identity != identity,
+        ~undone,
+    )
+    return tx.execute(later.limit(1)).first() is not None
 
 
 def dismiss(tx: Transaction, source: Source) -> Changed:
@@ -136,12 +153,8 @@ def dismiss(tx: Transaction, source: Source) -> Changed:
         count = tx.execute(deliveries.delete().where(*parked)).rowcount
         for job in given_up:
             _give_up(tx, row, job)
-        if given_up:  # so that a resend is judged anew, and reuses no UID
-            freed = images.update().where(
-                images.c.series_id == row.id, images.c.state == ImageState.TAKEN, ~_LIVE
-            )
-            tx.execute(freed.values(state=ImageState.UNMATCHED, reason="its conversion was dismissed"))
-            lifecycle.update_series(tx, row.id, run=lifecycle.next_run(tx, row.uid))
+        if given_up:
+            lifecycle.free_images(tx, row, "its conversion was dismissed")
         if given_up or count or row.gaps or row.alert:
             lifecycle.update_series(tx, row.id, gaps=None, alert=None)
             tx.audit(Event.DISMISSED, row, user=tx.user, jobs=len(given_up), deliveries=count)
@@ -162,7 +175,9 @@ def _give_up(tx: Transaction, row: Record, job: Record) -> None:
     if job.state == JobState.HELD:  # or a late slice would draw them into a new job, under the wrong patient
         taken = (images.c.series_id == row.id, images.c.state == ImageState.TAKEN)
         values = {"state": ImageState.SKIPPED, "reason": "it was dismissed after its patient was corrected"}
-        tx.execute(images.update().where(*taken, images.c.kernel == job.kernel, ~_LIVE).values(values))
+        tx.execute(
+            images.update().where(*taken, images.c.kernel == job.kernel, ~lifecycle.IN_A_JOB).values(values)
+        )
 
 
 def purge(tx: Transaction, folder: DataFolder, patient_id: str | None, before: datetime | None) -> Purged:

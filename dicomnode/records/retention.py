@@ -1,11 +1,12 @@
-"""Removing the files of series that are finished. Undelivered work is never removed."""
+"""Removing the files of series that are finished. What is on its way to a destination is never removed."""
 
 import logging
 import shutil
 import time
 
-from sqlalchemy import exists, select
+from sqlalchemy import ColumnElement, exists, select
 
+from dicomnode.jobs import lifecycle
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
@@ -15,29 +16,59 @@ log = logging.getLogger(__name__)
 
 _TURN_SECONDS = 0.5
 _OVER = (JobState.RELEASED, JobState.CANCELLED, JobState.SKIPPED)
+_SHORT = "the disk was short of space"
 
-# Complete, with each of its jobs released or given up, and nothing in any outbox or unconfirmed.
-FINISHED = (
-    series.c.deadline.is_(None)
-    & series.c.rerun_by.is_(None)
-    & ~exists().where(jobs.c.series_id == series.c.id, jobs.c.state.not_in(_OVER))
-    & ~exists().where(deliveries.c.series_id == series.c.id)
-)
+
+def _at_rest(*states: JobState) -> ColumnElement[bool]:
+    """Complete, with each of its jobs in one of these states, and nothing in any outbox or unconfirmed."""
+    return (
+        series.c.deadline.is_(None)
+        & series.c.rerun_by.is_(None)
+        & ~exists().where(jobs.c.series_id == series.c.id, jobs.c.state.not_in(states))
+        & ~exists().where(deliveries.c.series_id == series.c.id)
+    )
+
+
+FINISHED = _at_rest(*_OVER)
+_FINISHED_OR_ESTIMATED = _at_rest(*_OVER, JobState.ESTIMATED)
 
 
 def sweep(tx: Transaction, folder: DataFolder, retention: float, wanted_space: int) -> None:
-    """Remove what has been kept long enough, and more, oldest first, while the disk is short of space."""
+    """Remove what has been kept long enough, and more, oldest first, while the disk is short of space.
+
+    At a new site most series are held as estimated. They give way before a scanner has to be refused: first
+    those that are past the retention time, and the others only when no finished series is left.
+    """
     end = time.monotonic() + _TURN_SECONDS
-    old_enough = tx.now - retention
-    while time.monotonic() < end:
-        limit = tx.now if folder.free_bytes() < wanted_space else old_enough
-        query = select(series).where(series.c.touched <= limit, FINISHED).order_by(series.c.touched).limit(1)
-        if (row := tx.execute(query).first()) is None:
-            return
-        early = row.touched > old_enough
-        remove_files(
-            tx, folder, row, "the disk was short of space" if early else "its retention time is over"
-        )
+    old_enough = series.c.touched <= tx.now - retention
+    turns = [
+        (old_enough & FINISHED, "its retention time is over"),
+        (old_enough & _FINISHED_OR_ESTIMATED, _SHORT),
+        (FINISHED, _SHORT),
+        (_FINISHED_OR_ESTIMATED, _SHORT),
+    ]
+    for which, reason in turns:
+        query = select(series).where(series.c.touched <= tx.now, which).order_by(series.c.touched).limit(1)
+        while True:
+            if time.monotonic() > end or (reason == _SHORT and folder.free_bytes() >= wanted_space):
+                return
+            if (row := tx.execute(query).first()) is None:
+                break
+            remove_files(tx, folder, row, reason)
+            _give_up_estimated(tx, row)
+
+
+def _give_up_estimated(tx: Transaction, row: Record) -> None:
+    reason = f"{_SHORT}, so its held conversion was given up; a resend or `dicomnode fetch` brings it back"
+    held = tx.execute(
+        select(jobs).where(jobs.c.series_id == row.id, jobs.c.state == JobState.ESTIMATED)
+    ).all()
+    for job in held:
+        lifecycle.cancel(tx, job)
+        tx.audit(Event.CANCELLED, row, job, target=job.target, reason=reason, disk=True)
+    if held:
+        log.warning("series %s: %s", row.uid, reason)
+        lifecycle.free_images(tx, row, reason)
 
 
 def remove_files(tx: Transaction, folder: DataFolder, row: Record, reason: str) -> None:

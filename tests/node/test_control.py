@@ -65,6 +65,44 @@ def test_an_estimated_conversion_is_held_until_its_rule_allows_it(node, pacs):
         assert {row["detail"]["grade"] for row in node.audit("converted", "sent", of=some)} == {grade}
 
 
+def test_what_is_held_gives_way_last_to_a_full_disk_and_a_resend_brings_it_back(node, pacs):
+    held, finished = make_series(2, **ESTIMATED), make_series(1)
+    node.run(held + finished)
+    node.edit(node={"min_free_space": "1000TB"})
+    node.wait_for(lambda: node.audit("cancelled", of=held))
+    (first,), (last,) = (node.audit("removed", of=some) for some in (finished, held))
+    assert (first["id"] < last["id"], node.flags(held)) == (True, {})
+    node.edit(node={"min_free_space": "1MB"}, rules=[SHARPEN | {"allow_estimated": True}])
+    node.run(held)
+    assert len(made_from(pacs.stored, held)) == 2
+
+
+def test_a_destination_that_was_cancelled_stays_so_when_a_hold_ends(node, pacs):
+    rule = SHARPEN | {"send_to": ["pacs", "copy"]}
+    node.edit(destinations={"pacs": at(pacs.port), "copy": at(pacs.port)}, rules=[rule])
+    images = make_series(1, **ESTIMATED)
+    node.run(images)
+    node.command("cancel", "--destination", "copy")
+    node.edit(rules=[rule | {"allow_estimated": True}])
+    node.settle()
+    assert [row["peer"] for row in node.audit("sent", of=images)] == ["pacs"]
+
+
+def test_a_series_whose_patient_was_corrected_cannot_be_run_again_until_that_is_undone(node, pacs):
+    node.edit(rules=[])
+    wrong = make_series(1)
+    right = corrected(wrong)
+    right[0].SeriesInstanceUID = "2.25.1234567"
+    rerun = ("retry", "--rerun", "--series", wrong[0].SeriesInstanceUID)
+    node.run(wrong + right)
+    assert "another patient" in node.command(*rerun, check=False).stderr
+    node.run(wrong)
+    node.edit(rules=[SHARPEN])
+    node.command(*rerun)
+    node.settle()
+    assert [image.PatientID for image in pacs.stored] == ["P0001"]
+
+
 def test_undoing_a_correction_does_not_let_an_estimated_conversion_go(node, pacs):
     images = make_series(1, **ESTIMATED)
     node.run(images)
@@ -263,6 +301,13 @@ def test_after_an_incident_deliveries_are_listed_and_the_unsent_ones_cancelled(n
     node.settle()
     assert len(made_from(pacs.stored, [*unsent, late])) == 6
     assert "intact" in node.command("audit", "verify").stdout
+
+
+def test_a_rule_that_wants_only_a_later_slice_still_takes_its_series(node, pacs):
+    node.edit(rules=[SHARPEN | {"when": {"attributes": {"InstanceNumber": 5}}}])
+    images = make_series(6)
+    node.run(images)
+    assert len(made_from(pacs.stored, images)) == 6
 
 
 def test_an_age_limit_keeps_priors_out_unless_they_are_fetched_or_rerun(node, pacs):

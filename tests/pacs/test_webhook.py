@@ -67,9 +67,10 @@ def test_each_kind_of_alert_has_its_audit_row():
         *((event, {}) for event in (Event.DOWN, Event.UP, Event.HELD, Event.GAPS, Event.ALERT, Event.DRIFT)),
         *((Event.FAILED, {"stage": stage}) for stage in ("converting", "reading", "fetching")),
         *((Event.FAILED, {"stage": stage, "parked": True}) for stage in ("sending", "committing")),
-        (Event.REFUSED, {"disk": True}),
+        *((event, {"disk": True}) for event in (Event.REFUSED, Event.CANCELLED)),
     ]
     quiet = [(Event.FAILED, {"stage": "sending"}), (Event.REFUSED, {"reason": "a stranger"})]
+    quiet += [(Event.CANCELLED, {"user": "someone"})]
 
     def kinds(entries):
         made = [
