@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,9 +15,11 @@ from dicomnode.fetching import pacing, queue, search
 from dicomnode.fetching.transfer import NoRoom, Transfer, WrongSeries, move_hint
 from dicomnode.network.archive import Finder
 from dicomnode.network.errors import Declined, NetworkError, Unreachable
+from dicomnode.network.link import STOPPING
 from dicomnode.network.session import log_fault
 from dicomnode.receiving import inbox
-from dicomnode.records.database import Database, Record, Transaction
+from dicomnode.records.actions import request_rerun
+from dicomnode.records.database import Database, NotPossible, Record, Transaction
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
 from dicomnode.records.schema import FetchState, series
@@ -57,9 +59,7 @@ class Fetcher:
         self._next_search: dict[str, float] = {}
         self._resting: dict[str, tuple[int, float]] = {}  # sources out of reach: failures, and until when
         self._moving: set[str] = set()  # sources at which C-MOVE worked last
-        self._not_before: dict[
-            str | None, float
-        ] = {}  # by the request whose throttle it is; None for the node's
+        self._not_before: dict[str | None, float] = {}  # by the throttle's request; None for the node's
 
     def work(self) -> None:
         with closing(Database(self.orders.folder)) as self._database:
@@ -144,16 +144,29 @@ class Fetcher:
         self._not_before[_throttle(row)] = started + count / rate if rate else 0
         log.info("fetched series %s from %s: %s", row.series_uid, row.source, counted(count, "image"))
         with self._database.writing() as tx:
+            again = queue.needs_rerun(tx, row)
+        if again and not self._taken_in():
+            raise Unreachable(STOPPING)
+        with self._database.writing(row.user) as tx:
+            if again and queue.needs_rerun(tx, row):  # unless the images have mended or begun a job
+                with suppress(NotPossible):  # nothing of it converts, as the audit says
+                    request_rerun(tx, row.series_uid)
             queue.update(tx, row, state=FetchState.DONE, images=count, reason=None)
             queue.audit(tx, Event.FETCHED, row, images=count, service=service)
 
-    def _expect_arrival(self, row: Record) -> None:
-        """A C-MOVE also succeeds when the archive has another machine under the node's AE title."""
+    def _taken_in(self) -> bool:
+        """Wait until the node has recorded what is in the inbox now. False if it stops first."""
         folder, end = self.orders.folder.inbox, time.monotonic() + _INTAKE_SECONDS
         unread = set(inbox.waiting(folder))
         while unread.intersection(inbox.waiting(folder)) and time.monotonic() < end:
             if self._stop.wait(_POLL_SECONDS / 5):
-                return
+                return False
+        return True
+
+    def _expect_arrival(self, row: Record) -> None:
+        """A C-MOVE also succeeds when the archive has another machine under the node's AE title."""
+        if not self._taken_in():
+            raise Unreachable(STOPPING)
         with self._database.writing() as tx:
             if not tx.execute(select(series.c.id).where(series.c.uid == row.series_uid)).first():
                 raise Declined(

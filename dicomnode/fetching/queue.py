@@ -15,6 +15,8 @@ from dicomnode.rules.hours import Hours
 
 _OWN_DESCRIPTION = "SYNTHETIC "  # how the description of every derived series starts
 _WAITING = fetches.c.state == FetchState.WAITING
+_LIVE = jobs.c.state.not_in([JobState.CANCELLED, JobState.FAILED])
+_FOR_DELIVERY = _LIVE & (func.json_array_length(jobs.c.destinations) > 0)  # and no trial
 _INHERITED = ("request", "time", "user", "source", "study_uid", "hours", "rate")
 
 
@@ -93,16 +95,23 @@ def expand(tx: Transaction, study: Record, found: Sequence[Series]) -> None:
 
 
 def reason_to_skip(tx: Transaction, uid: str, images: int | None, *, scheduled: bool) -> str | None:
-    """A series is fetched again if the archive has more of it, or if a person asks and it is unconverted."""
+    """A series is fetched again if the archive has more of it, or if a person asks and it was not sent."""
     here = select(series.c.image_count).where(series.c.uid == uid)
     whole = series.c.image_count >= images if images else series.c.gaps.is_(None)
-    live = jobs.c.state.not_in([JobState.CANCELLED, JobState.FAILED])
+    live = _LIVE if scheduled else _FOR_DELIVERY
     if tx.execute(here.where(whole, exists().where(jobs.c.series_id == series.c.id, live))).first():
         return "it is converted already, or on its way"
     done = (fetches.c.state == FetchState.DONE, func.coalesce(fetches.c.images, 0) >= (images or 0))
     if scheduled and tx.execute(select(fetches.c.id).where(fetches.c.series_uid == uid, *done)).first():
         return "it was fetched before"
     return None
+
+
+def needs_rerun(tx: Transaction, row: Record) -> bool:
+    """Whether a person wants a series that was only tried, or given up. A resend would not convert it."""
+    its_jobs = select(jobs.c.id).join(series).where(series.c.uid == row.series_uid)
+    settled = its_jobs.where(_FOR_DELIVERY | (jobs.c.created > row.time))
+    return bool(row.user and tx.execute(its_jobs).first() and not tx.execute(settled).first())
 
 
 def update(tx: Transaction, row: Record, **values: object) -> bool:

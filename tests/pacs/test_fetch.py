@@ -88,6 +88,20 @@ def test_an_old_study_is_converted_once_and_no_other(node, pacs, tmp_path, metho
     assert len(node.audit("received", of=images)) == 3
 
 
+@pytest.mark.parametrize("retention", ["7d", "0s"])
+def test_a_series_that_was_only_tried_is_sent_when_a_person_fetches_it(node, pacs, retention):
+    node.edit(node={"retention": retention}, rules=[{"name": "trial", "convert_to": "sharp"}])
+    images = exam(2)
+    pacs.upload(*node.save(images))
+    node.run(images)
+    node.wait_for(lambda: retention != "0s" or node.audit("removed", of=images))
+    node.edit(node={"retention": "7d"}, rules=[SHARPEN])
+    assert "Fetched 1 series" in fetch_study(node, images)
+    node.settle()
+    assert "Fetched 0 series" in fetch_study(node, images)
+    assert len(made_from(pacs.datasets(), images)) == 2
+
+
 def test_a_compressed_series_comes_as_it_is_and_a_partial_one_is_completed(node, pacs):
     images = exam(4)
     node.run(images[:2])
