@@ -49,7 +49,8 @@ def read_status(folder: DataFolder) -> dict[str, Any]:
     current = claimant == str(node.get("processes", {}).get("node"))  # and not left by the node before
     problems = list(node["problems"]) if current else []
     problems += [
-        f"{waiting} images wait for {box['name']}, which is no longer among the destinations"
+        f"{waiting} images wait for {box['name']}, which is no longer among the destinations; put it back"
+        + (", without `commitment` if it cannot confirm" if box["unconfirmed"] else "")
         for box in outboxes
         if (waiting := box["pending"] + box["unconfirmed"]) and not box["configured"]
     ]

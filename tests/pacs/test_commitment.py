@@ -121,10 +121,12 @@ def test_what_was_cancelled_after_it_was_stored_is_not_sent_again(node, careless
     assert (len(careless.offered), node.flags(images)) == (2, {})
 
 
-def test_turning_commitment_off_ends_the_wait(node, careless):
+def test_a_removed_destination_is_flagged_and_turning_commitment_off_ends_the_wait(node, careless):
     commit_at(node, careless, delay_seconds=3600)
     node.push(make_series(1))
     node.wait_for(lambda: node.outbox("pacs")["unconfirmed"])
+    node.edit(destinations={}, rules=[])
+    assert "without `commitment`" in node.wait_for(lambda: node.status()["problems"])[0]
     node.edit(destinations={"pacs": at(careless.port, ae_title="ARCHIVE")})
     node.settle()
     assert (len(careless.stored), careless.requests) == (1, [])
