@@ -65,6 +65,11 @@ def test_an_enhanced_vessel_is_no_pair_even_with_the_same_noise(pair):
     assert "contrast phase" in why(soft, sharp)
 
 
+def test_a_copy_whose_kernel_was_renamed_is_no_pair(pair):
+    soft, _ = pair
+    assert "a copy" in why(soft, images.edited(soft, ConvolutionKernel="B70f"))
+
+
 def test_a_second_scan_of_a_still_phantom_is_no_pair(ct, tmp_path, store):
     """Slices of a water cylinder show the same object with other noise."""
     first, _, again = images.load(ct, "phantoms/siemens-water/Br38f", 3)

@@ -53,9 +53,8 @@ def write_report(
             page.notice(f"There was time to picture {count} of the pairs; dicomnode evaluate shows them all.")
             break
         began = time.monotonic()
-        evaluations += evaluate_pairs(
-            engine, {KernelPair(path.soft, path.sharp): sample.left_out}, detailed=True
-        )
+        pairs = {KernelPair(path.soft, path.sharp): sample.left_out}
+        evaluations += evaluate_pairs(engine, pairs, detailed=True, on_refusal=page.notice)
         cost += time.monotonic() - began
     add_evaluation(page, engine.model, evaluations)
     page.write(file)

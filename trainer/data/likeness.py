@@ -32,6 +32,8 @@ def pixel_objection(one: Slice, other: Slice) -> str | None:
         return OTHER_STRUCTURE
     if found.noise is None:
         return ONLY_AIR
+    if np.array_equal(one.hu, other.hu):
+        return "their pixels are the same, so one is a copy under another kernel's name"
     if not found.noise >= SAME_NOISE:
         return "their noise differs, so the object was scanned twice"
     if found.shifted_cm2 > SHIFTED_CM2:

@@ -184,7 +184,7 @@ def table(results: Sequence[Result]) -> Table:
                 f"{r.rmse:.1f}",
                 f"{r.psnr:.1f}",
                 f"{r.ssim:.3f}",
-                f"{r.tissue_bias:+.1f}",
+                f"{r.tissue_bias:+z.1f}",
             ]
             for r in results
         ],
