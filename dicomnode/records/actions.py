@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from dicomnode.jobs import lifecycle
 from dicomnode.records import retention
@@ -103,7 +103,7 @@ def request_rerun(tx: Transaction, source: Source) -> None:
 
 def require_convertible(tx: Transaction, row: Record) -> None:
     """A person may have a series converted anew only if it is all here, and its patient still stands."""
-    if _was_corrected(tx, row):
+    if was_corrected(tx.connection, row):
         raise NotPossible(
             f"the images of series {row.uid} came again under another patient; choose the corrected series, "
             "or if this one is right, send it to the node again"
@@ -119,10 +119,10 @@ def require_convertible(tx: Transaction, row: Record) -> None:
         )
 
 
-def _was_corrected(tx: Transaction, row: Record) -> bool:
+def was_corrected(connection: Connection, row: Record) -> bool:
     """Whether the last word on any of its images is another patient's."""
     mine, again = images.alias("mine"), images.alias("again")
-    identity = tx.execute(select(subjects.c.identity).where(subjects.c.id == row.subject_id)).scalar_one()
+    identity = connection.scalar(select(subjects.c.identity).where(subjects.c.id == row.subject_id))
     undone = exists().where(
         again.c.sop_uid == images.c.sop_uid, again.c.id > images.c.id, again.c.series_id + 0 == row.id
     )
@@ -134,7 +134,7 @@ def _was_corrected(tx: Transaction, row: Record) -> bool:
         subjects.c.identity != identity,
         ~undone,
     )
-    return tx.execute(later.limit(1)).first() is not None
+    return connection.execute(later.limit(1)).first() is not None
 
 
 def dismiss(tx: Transaction, source: Source) -> Changed:
