@@ -191,8 +191,12 @@ class Repertoire:
         at = positions(path)
         ends = {position: kernel for kernel, position in at.items()}
         towards = ends.get(beta) or ends[SHARP if beta < at[source] else SOFT]
-        grade: Grade = self.catalogue.grade(source, towards)
+        catalogue = self.catalogue
+        grade: Grade = catalogue.grade(source, towards)
         if path in self.model.paths:
             grade = "measured" if path.grade == "paired" else weakest("published", grade)
-        conversion = Conversion(path, at[source], beta, grade, self.catalogue.curves(path, grade))
+            # The engine checks a learned pair against its curves, and a site's rough one would refuse it.
+            if shipped_catalogue().grade(*at) == "measured":
+                catalogue = shipped_catalogue()
+        conversion = Conversion(path, at[source], beta, grade, catalogue.curves(path, grade))
         return replace(conversion, number=target_number(conversion, self._paths(source)))

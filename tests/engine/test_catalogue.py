@@ -267,6 +267,12 @@ def test_a_sites_names_and_curves():
     assert choose("B30f", "B70f", known=site).grade == "published"
 
 
+def test_a_sites_rough_curve_neither_changes_nor_fails_a_learned_pair():
+    hu, rough = np.random.default_rng(0).normal(40, 10, (64, 64)), {"philips:L": {"mtf50": 6, "mtf10": 8}}
+    plain, with_curve = (engine.convert_array(hu, 0.8, source="B", to="L", kernels=k) for k in (None, rough))
+    assert np.array_equal(plain, with_curve)
+
+
 @pytest.mark.parametrize(
     ("given", "complaint"),
     [
