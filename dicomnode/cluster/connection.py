@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import ray
+from numpy.typing import NDArray
 from ray import exceptions
 
 from dicomnode.cluster import task
@@ -117,7 +118,7 @@ class Cluster:
         os._exit(1)
 
 
-def _shared(model: Path) -> "ray.ObjectRef[object]":
+def _shared(model: Path) -> "ray.ObjectRef[NDArray[np.uint8]]":
     return ray.put(np.frombuffer(model.read_bytes(), np.uint8))
 
 

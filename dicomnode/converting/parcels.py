@@ -20,7 +20,7 @@ class Parcel:
     plans: tuple[Plan, ...]
     files: tuple[Path, ...]
     done: frozenset[tuple[int, int]] = frozenset()  # frames to leave out, as (index of the file, frame)
-    cores: int = 1  # that it may use if it has more than its worker's share to itself
+    cores: int = 1  # to use, where that is more than its worker's share
 
 
 @dataclass(frozen=True)
