@@ -15,7 +15,7 @@ from dicomnode.records.folder import sync
 from engine.errors import DicomnodeError
 from engine.pipeline import DerivedImage, Plan
 from engine.reading import Slice, read_dataset, read_slices
-from engine.reading.attributes import integer
+from engine.reading.attributes import integer, items, text
 from engine.writing.image import Template
 from engine.writing.labels import target_name
 
@@ -30,6 +30,20 @@ def is_staged(file: Path) -> bool:
 def _name(instance_number: int, uid: str) -> str:
     """The number sorts the files; the end of our own UID tells phases with one number apart."""
     return f"{instance_number % 10**6:05d}_{uid[-16:]}"
+
+
+def _number(file: Path) -> str:
+    return file.name.partition("_")[0]
+
+
+def _origin(file: Path) -> tuple[str, ...] | None:
+    """The source image and frame. The description names a source whose UID no reference may hold."""
+    with suppress(OSError, DicomnodeError):
+        header = read_dataset(file, pixels=False)
+        keywords = ("ReferencedSOPInstanceUID", "ReferencedFrameNumber")
+        named = [text(item, key) for item in items(header, "SourceImageSequence") for key in keywords]
+        return text(header, "DerivationDescription"), *named
+    return None
 
 
 @dataclass(frozen=True)
@@ -67,11 +81,21 @@ class Staging:
         new = {file for file in files if file.parent == self.hidden}
         for leftover in set(self.hidden.iterdir()) - new:
             leftover.unlink()
+        for outdated in self._outdated(files):
+            outdated.unlink()
         ready = self.folder if self.folder.exists() else self.hidden
         for file in new:
             file.replace(ready / f"{file.stem}.dcm")
         ready.replace(self.folder)
         self.discard()
+
+    def _outdated(self, files: list[Path]) -> list[Path]:
+        """Earlier images of the same sources, from before their pixels changed. They have other names."""
+        names = {file.stem for file in files}
+        others = [file for file in self.folder.glob("*.dcm") if file.stem not in names]
+        shared = set(map(_number, others)) & set(map(_number, files))
+        origins = {_origin(file) for file in files if _number(file) in shared} - {None}
+        return [file for file in others if _number(file) in shared and _origin(file) in origins]
 
     def discard(self) -> None:
         shutil.rmtree(self.hidden, ignore_errors=True)

@@ -213,6 +213,21 @@ def test_a_corrected_header_is_converted_again(ct, tmp_path, convert):
     assert (len(numbers), numbers.count("corrected")) == (2, 1)
 
 
+def test_changed_pixels_replace_their_image_and_no_other_of_that_number(ct, tmp_path, convert):
+    first, phase, other = (
+        edited(images.resized(source, 64, 64), InstanceNumber=1) for source in load(ct, count=3)
+    )
+    file, _ = save(tmp_path / "src", first, phase)
+    convert()
+    before = contents(tmp_path / "out")
+    file.write_bytes(encoded(edited(first, PixelData=other.PixelData)))
+    convert(file)
+    after = contents(tmp_path / "out")
+    (kept,) = before.keys() & after.keys()
+    reference = pydicom.dcmread(tmp_path / "out" / kept).SourceImageSequence[0]
+    assert (len(after), reference.ReferencedSOPInstanceUID) == (2, phase.SOPInstanceUID)
+
+
 def test_an_implausible_result_fails_its_series_and_leaves_nothing(ct, tmp_path, convert):
     generator = load_generator(read_model_info()).requires_grad_(False)
     generator.unet.head.bias.add_(1)
