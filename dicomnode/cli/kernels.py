@@ -62,10 +62,10 @@ def kernels(
         "usual": [] if names else listing.usual_rows(known),
         "kernel": list(map(listing.kernel_row, entries if names or known.model.header.catalogue else ())),
         "alias": [] if names else listing.alias_rows(known),
-        "conversion": list(map(listing.conversion_row, conversions)),
+        "conversion": [listing.conversion_row(known, each) for each in conversions],
     }
     if plot is not None:
-        _plot(entries, conversions, plot)
+        _plot(known, entries, conversions, plot)
     if as_json:
         for kind, some in rows.items():
             for row in some:
@@ -84,13 +84,16 @@ def _repertoire(model: Path | None, site: Path | None, config: Path | None) -> "
     return Repertoire(info, load_catalogue(site or config))
 
 
-def _plot(entries: Sequence["Entry"], conversions: Sequence["Conversion"], file: Path) -> None:
+def _plot(
+    known: "Repertoire", entries: Sequence["Entry"], conversions: Sequence["Conversion"], file: Path
+) -> None:
+    from engine.kernels.listing import shown_gain
     from trainer.calibration.plots import catalogue_figure
 
     gains = {
-        f"to {each.target_kernel} ({each.grade})": each.curves.gain(each.alpha, each.beta)
+        f"to {each.target_kernel} ({each.grade})": gain
         for each in conversions
-        if each.curves
+        if (gain := shown_gain(known, each)) is not None
     }
     file.parent.mkdir(parents=True, exist_ok=True)
     catalogue_figure(entries, gains).savefig(file, dpi=100)

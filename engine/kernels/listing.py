@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from engine.errors import DicomnodeError, NotConvertible
 from engine.kernels.catalogue import Entry
 from engine.kernels.conversion import Conversion
-from engine.kernels.curves import FREQUENCIES, frequency_at, response
+from engine.kernels.curves import FREQUENCIES, Curve, frequency_at, response
 from engine.kernels.names import parse_kernel, parse_maker
-from engine.kernels.repertoire import Repertoire
+from engine.kernels.repertoire import Repertoire, positions
 from engine.kernels.usual import FAMILIES
 
 Row = dict[str, object]
@@ -74,8 +74,17 @@ def conversions(known: Repertoire, entries: Sequence[Entry]) -> list[Conversion]
         return []
 
 
-def conversion_row(conversion: Conversion) -> Row:
-    gain = conversion.curves.gain(conversion.alpha, conversion.beta) if conversion.curves else None
+def shown_gain(known: Repertoire, conversion: Conversion) -> Curve | None:
+    """None for a pair that the model learned elsewhere, whose gain the catalogue's curves do not give."""
+    path = conversion.path
+    fitted_alike = not path.calibrated and known.catalogue.grade(*positions(path)) == "measured"
+    if conversion.curves is None or (path in known.model.paths and not fitted_alike):
+        return None
+    return conversion.curves.gain(conversion.alpha, conversion.beta)
+
+
+def conversion_row(known: Repertoire, conversion: Conversion) -> Row:
+    gain = shown_gain(known, conversion)
     return {
         "source": conversion.source_kernel,
         "target": conversion.target_kernel,

@@ -12,7 +12,7 @@ from engine.errors import DicomnodeError, NotConvertible
 from engine.kernels.body_parts import BodyPart
 from engine.kernels.catalogue import catalogue_gain, shipped_catalogue, site_catalogue
 from engine.kernels.curves import FREQUENCIES, GAIN_CAPS, frequency_at, response
-from engine.kernels.listing import select
+from engine.kernels.listing import select, shown_gain
 from engine.kernels.names import parse_kernel
 from engine.kernels.repertoire import Repertoire
 from engine.kernels.targets import parse_target
@@ -255,6 +255,13 @@ def test_a_kernel_with_its_maker_selects_that_kernel_alone():
     named = select(SHIPPED, ["ge:STANDARD", "siemens:B70f"])
     assert [str(entry.kernel) for entry in named] == ["ge:STANDARD", "siemens:B70f"]
     assert select(SHIPPED, ["ge:"]) == select(SHIPPED, ["GE"])
+
+
+def test_an_estimated_gain_is_not_shown_as_that_of_a_calibrated_pair():
+    site = calibrated("siemens:J30s", "siemens:J70h")
+    assert shown_gain(site, choose("J30s", "J70h", known=site)) is None
+    for conversion in (choose("J30s", "J70h"), choose("STANDARD", "LUNG")):
+        assert (shown_gain(SHIPPED, conversion) == gain(conversion)).all()
 
 
 def test_a_sites_names_and_curves():
