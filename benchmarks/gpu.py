@@ -53,6 +53,21 @@ def accuracy(model: ModelInfo, device: str, side: int) -> Iterator[Finding]:
     yield "a slice alone and in a batch", "equal" if same else "unequal", same
 
 
+def churn(model: ModelInfo, device: str, sizes: int) -> Iterator[Finding]:
+    """Lanes, streams and graphs come and go while two threads convert; no slice may get another's pixels."""
+    engine, cpu = Engine(model, device), Engine(model, "cpu")
+    conversion = Conversion(model.paths[0], SOFT, SHARP)
+
+    def error(number: int) -> float:
+        hu = np.random.default_rng(number).integers(-200, 200, (40, 32 + number, 48), np.int16)
+        found, expected = (one.convert(hu, None, SPACING_MM, conversion) for one in (engine, cpu))
+        return float((found - expected).std(axis=(1, 2)).max())
+
+    with ThreadPoolExecutor(2) as pool:
+        worst = max(pool.map(error, range(sizes)))
+    yield f"{sizes} image sizes from two threads", f"{worst:.2f} HU RMS in the worst slice", worst < 2
+
+
 def short_of_memory(model: ModelInfo, device: str) -> Iterator[Finding]:
     hu, padding = body(96, 512)
     conversion = Conversion(model.paths[0], SOFT, SHARP)
@@ -77,6 +92,7 @@ def check(device: str, folder: Path, *, rehearse: bool) -> Iterator[Finding]:
     logging.getLogger("engine.runners").addHandler(warnings)
     for name, model in (("shipped", shipped), ("paper", paper)):
         yield from ((f"{name}: {what}", *rest) for what, *rest in accuracy(model, device, side))
+    yield from churn(shipped, device, 2 if rehearse else 40)
     rate = 1 / engine_seconds(Engine(shipped, device), 8 if rehearse else 1920, side)
     yield "shipped: speed, with copies", f"{rate:,.0f} slices/s", rate >= 5000 or rehearse
     yield "CUDA graphs that could not be recorded", str(len(warnings.buffer)), not warnings.buffer

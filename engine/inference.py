@@ -4,6 +4,7 @@ import gc
 import logging
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +13,15 @@ from engine.devices import choose_device, describe_device
 from engine.kernels.conversion import Conversion
 from engine.models.files import load_generator
 from engine.models.info import ModelInfo
-from engine.runners.cuda import CudaRunner
+from engine.runners.cuda import BATCH, LANES, PAPER_BATCH, CudaRunner, is_out_of_memory
 from engine.runners.runner import CpuRunner, Images, Masks, Runner, Sources
 
 log = logging.getLogger(__name__)
+
+
+class _Size(NamedTuple):
+    device: torch.device
+    batch: int | None  # slices in a GPU's lane
 
 
 class Engine:
@@ -24,21 +30,21 @@ class Engine:
     def __init__(self, model: ModelInfo, device: str = "auto") -> None:
         self.model = model
         self._generator = load_generator(model)
-        self._shrinking = threading.Lock()
-        where = choose_device(device)
-        self._runner: Runner = (
-            CudaRunner(self._generator, where) if where.type == "cuda" else CpuRunner(self._generator)
-        )
+        where, spectral = choose_device(device), self._generator.architecture.spectral
+        self._size = _Size(where, (BATCH if spectral else PAPER_BATCH) if where.type == "cuda" else None)
+        self._changing = threading.Lock()
+        # A GPU is set up by the first conversion, which copes if its memory is short.
+        self._running: Runner | None = None if self._size.batch else CpuRunner(self._generator)
 
     @property
     def device(self) -> str:
-        return describe_device(self._runner.device)
+        return describe_device(self._size.device)
 
     @property
     def batch_size(self) -> int:
         """How many 512x512 slices to hand over at once, to keep the device busy."""
-        runner = self._runner
-        return runner.threads * runner.batch if runner.batch > 1 else min(4 * runner.threads, 64)
+        batch = self._size.batch
+        return LANES * batch if batch else min(4 * self._runner().threads, 64)
 
     def convert(
         self, hu: Sources, padding: Masks | None, spacing_mm: Sequence[float], conversion: Conversion
@@ -66,23 +72,35 @@ class Engine:
     ) -> Images:
         hu = np.require(hu, np.int16 if hu.dtype == np.int16 else np.float32, ["C", "W"])
         padding = None if padding is None else np.asarray(padding, np.bool_)
+        spacing = tuple(map(float, spacing_mm))
         while True:
-            runner = self._runner
+            size = self._size
             try:
-                return runner.convert(hu, padding, tuple(map(float, spacing_mm)), conversion, filter_only)
-            except torch.OutOfMemoryError:
-                if not isinstance(runner, CudaRunner):
+                return self._runner().convert(hu, padding, spacing, conversion, filter_only)
+            except RuntimeError as error:
+                if size.batch is None or not is_out_of_memory(error):
                     raise
-            with self._shrinking:
-                if self._runner is runner:
-                    self._runner = self._smaller(runner)
-            del runner
-            gc.collect()
-            torch.cuda.empty_cache()
+            self._shrink(size)
 
-    def _smaller(self, runner: CudaRunner) -> Runner:
-        if runner.batch > 1:
-            log.warning("out of GPU memory; going on with batches of %d", runner.batch // 2)
-            return CudaRunner(self._generator, runner.device, runner.batch // 2)
-        log.warning("out of GPU memory for a single slice; going on with the CPU")
-        return CpuRunner(self._generator)
+    def _runner(self) -> Runner:
+        with self._changing:
+            if self._running is None:
+                device, batch = self._size
+                generator = self._generator
+                self._running = (
+                    CpuRunner(generator) if batch is None else CudaRunner(generator, device, batch)
+                )
+            return self._running
+
+    def _shrink(self, too_large: _Size) -> None:
+        with self._changing:
+            if self._size is too_large:  # else another thread already has
+                if batch := (too_large.batch or 0) // 2:
+                    log.warning("out of GPU memory; going on with batches of %d", batch)
+                    self._size = _Size(too_large.device, batch)
+                else:
+                    log.warning("out of GPU memory for a single slice; going on with the CPU")
+                    self._size = _Size(torch.device("cpu"), None)
+                self._running = None
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -8,9 +8,10 @@ from torch.nn import functional
 
 from engine import plausibility
 from engine.devices import half_precision
-from engine.kernels.catalogue import catalogue_gain
+from engine.kernels.catalogue import catalogue_gain, shipped_catalogue
 from engine.kernels.conversion import Conversion
 from engine.kernels.curves import Curve
+from engine.kernels.names import parse_kernel
 from engine.networks.generator import FLOOR_HU, Generator
 from engine.networks.route import Route
 from engine.networks.spectral import apply_response, spectral_response
@@ -48,8 +49,10 @@ class Program:
             self._check_own_curve()
         else:
             gain = self._curves_gain()
-            self._filters = gain is not None
-            self._response = self._spread(plausibility.ANY_GAIN if gain is None else gain, shape)
+            self._filters = gain is not None and (filter_only or self._known_gain() is not None)
+            self._response = self._spread(
+                gain if gain is not None and self._filters else plausibility.ANY_GAIN, shape
+            )
         self.half = self._safe_half() if self._corrects else None
 
     def __call__(self, source: Tensor, filling: Filling | None) -> tuple[Tensor, Tensor]:
@@ -79,6 +82,11 @@ class Program:
         curves = self._conversion.curves
         return catalogue_gain(path, alpha, beta) if curves is None else curves.gain(alpha, beta)
 
+    def _known_gain(self) -> Curve | None:
+        """The curves' gain, unless they are estimates, which must not overrule what a model measured."""
+        kernels = map(parse_kernel, self._conversion.path.positions)
+        return None if shipped_catalogue().grade(*kernels) == "estimated" else self._curves_gain()
+
     def _spread(self, gain: Curve, shape: tuple[int, ...]) -> Tensor:
         return spectral_response(torch.tensor(gain - 1).to(self._spacing)[None], self._spacing[None], shape)
 
@@ -90,7 +98,7 @@ class Program:
         index = self._generator.paths.index(path)
         route = Route.of(index, self._conversion.alpha, self._conversion.beta, self._spacing)
         plausibility.check_gain(stage.curves(route)[0])
-        if not path.calibrated and (gain := self._curves_gain()) is not None:  # a calibration knows better
+        if not path.calibrated and (gain := self._known_gain()) is not None:  # a calibration knows better
             probe = _probe().to(self._spacing)
             change = apply_response(probe, self._spread(gain, probe.shape[-2:]))
             plausibility.check(plausibility.strays(probe, change, stage(probe, route) - probe - change))

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from engine import inference
 from engine.errors import DicomnodeError
 from engine.inference import Engine
 from engine.kernels.conversion import Conversion
 from engine.kernels.names import parse_kernel
 from engine.kernels.repertoire import Repertoire
-from engine.models.files import load_generator
 from engine.models.info import SHARP, SOFT, read_model_info
 from engine.networks.spectral import KNOT_LP_CM
 from engine.runners import cuda, program
-from engine.runners.cuda import CudaRunner
 from tests.support.images import hounsfield, load
 
 MODEL = read_model_info()
@@ -121,7 +120,7 @@ def test_conversion_that_half_precision_would_spoil_stays_in_float32(monkeypatch
 def with_lanes(device, batch):
     """An engine on the GPU's code, which a CPU runs with no streams or graphs."""
     engine = Engine(MODEL, "cpu")
-    engine._runner = CudaRunner(load_generator(MODEL), torch.device(device), batch)
+    engine._size, engine._running = inference._Size(torch.device(device), batch), None
     return engine
 
 
@@ -151,7 +150,7 @@ def test_gpu_out_of_memory_halves_the_batch_and_then_moves_to_the_cpu(monkeypatc
 
     def exhausted(device, batch, shape, bus):
         tried.append(batch)
-        raise torch.OutOfMemoryError
+        raise torch.OutOfMemoryError if batch > 2 else RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED")
 
     monkeypatch.setattr(cuda, "Lane", exhausted)
     expected = Engine(MODEL, "cpu").convert(tissue(5), None, SPACING, SHARPEN)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 from engine.errors import ImplausibleResult
 from engine.inference import Engine
@@ -11,6 +12,7 @@ from engine.networks.architecture import preset
 from engine.networks.generator import Generator
 from engine.plausibility import check, strays
 from tests.support.images import hounsfield, load
+from trainer.training.start import rearrange
 
 MODEL = read_model_info()
 GE = next(path for path in MODEL.paths if path.soft == "ge:STANDARD")
@@ -45,6 +47,13 @@ def test_damaged_model_gives_no_image(tmp_path, chest, spoil, complaint):
         convert(generator, tmp_path / "model", chest)
 
 
+def test_estimated_curves_do_not_overrule_a_pair_that_was_measured(tmp_path, chest):
+    shipped = load_generator(MODEL)
+    mild = GE.model_copy(update={"soft": "philips:B", "sharp": "philips:C"})
+    generator = rearrange(shipped, [mild], [MODEL.paths.index(GE)], shipped.architecture)
+    assert np.std(convert(generator, tmp_path / "model", chest) - chest) > 30
+
+
 @pytest.mark.parametrize("path", [GE, UNKNOWN], ids=["with curves", "without"])
 def test_paper_preset_is_checked_too(tmp_path, chest, path):
     torch.manual_seed(0)
@@ -72,6 +81,18 @@ def test_invented_finding_is_caught_in_one_slice_of_a_batch(place, hu, limit, si
     deviation[2, 0][place] += hu
     with pytest.raises(ImplausibleResult, match=limit):
         check(strays(source, change, deviation))
+
+
+def test_partial_volume_gets_no_bands(ct):
+    """A tilted block fades from air to acrylic over centimetres."""
+    (image,) = load(ct, "odd/gantry-tilt")
+    hu, engine = hounsfield(image)[None], Engine(MODEL, "cpu")
+    conversion = Conversion(next(path for path in MODEL.paths if path.soft == "philips:UB"), SOFT, SHARP)
+    converted, filtered = (
+        run(hu, None, image.PixelSpacing, conversion)[0] for run in (engine.convert, engine.filter)
+    )
+    inside = ndimage.minimum_filter(np.abs(hu[0]) < 300, 13)
+    assert np.abs(ndimage.uniform_filter(converted - filtered, 9)[inside]).max() < 25
 
 
 @pytest.mark.parametrize("path", MODEL.paths, ids=lambda path: path.sharp)

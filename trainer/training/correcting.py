@@ -19,10 +19,15 @@ CODE_RATE = 0.07  # of Adam, for the codes and biases, relative to SOAP's; much 
 CONTRAST_RANGE = 0.07
 NOISY_SHARE, NOISE_HU = 0.12, 80.0  # the most white noise added, before the kernels shape it
 BETWEEN_SHARE = 0.08  # of the steps, whose target lies between the kernels
-WATER_SHARE, WATER_WEIGHT = 0.15, 0.3  # of the steps, whose extra patch is uniform water
+WATER_SHARE, WATER_WEIGHT = 0.15, 1.0  # of the steps, whose extra patch is uniform water
 LESION_WEIGHT = 130.0
 OFFSET_HU, OFFSET_WEIGHT = 1.5, 0.03  # an error in the mean of soft tissue costs beyond this
 NOISE_RATIO, NOISE_WEIGHT = 1.1, 4.0  # its texture counts while softening leaves it this much too noisy
+BAND_HU, BAND_SHARE, BAND_WEIGHT = (
+    6.0,
+    0.2,
+    8.0,
+)  # a block's mean may move by that, and that share of its edges
 TISSUE_HU = 170.0  # either side of water
 
 
@@ -90,6 +95,7 @@ class Correcting(Paired):
             "soft tissue": _tissue_loss(
                 filtered + correction, target, pair[:, :1], batch.valid, softens=way == SOFTEN
             ),
+            "bands": BAND_WEIGHT * _bands(source, change[:-1], correction * batch.valid) / scale,
             "water and lesions": harm,
         }
 
@@ -128,6 +134,16 @@ def _tissue_loss(converted: Tensor, target: Tensor, soft: Tensor, valid: Tensor,
     if softens and noise > NOISE_RATIO**2 * real_noise:
         loss = loss + NOISE_WEIGHT * (own - real).var(1).mean() / noise.detach()
     return loss
+
+
+def _bands(source: Tensor, change: Tensor, correction: Tensor) -> Tensor:
+    """Kernels can differ in slice profile too. Guessing at that paints bands on partial volume, and near the
+    density of soft tissue one could pass for a bleed.
+    """
+    hu = _blocks(source)
+    judged = (hu.mean(1).abs() < 2.5 * TISSUE_HU) & (hu.amin(1) > FLOOR_HU)
+    allowed = BAND_HU + BAND_SHARE * _blocks(change).square().mean(1).sqrt()
+    return ((_blocks(correction).mean(1).abs() - allowed).relu().square() * judged).sum() * hu.shape[1]
 
 
 def _blocks(images: Tensor) -> Tensor:
