@@ -135,7 +135,7 @@ class Fetcher:
         transfer = Transfer(
             orders.folder, orders.node, source, *uids, row.images, rate, space, self._link.send, self._stop
         )
-        service = transfer.run(move_first=row.source in self._moving)
+        service = transfer.run(move_first=row.source in self._moving and not rate)  # only C-GET can be slowed
         self._moving.discard(row.source)
         if service == "C-MOVE":
             self._expect_arrival(row)
