@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dicomnode.cli.node import Config
+from dicomnode.cli.options import Config
 from engine.errors import DicomnodeError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from pydantic import Field, IPvAnyNetwork, model_validator
 from dicomnode.settings.base import Duration, ExistingFile, Host, OneOrMany, Port, RelativePath, Section
 from dicomnode.settings.document import Document
 from dicomnode.settings.network import NodeTls
-from dicomnode.settings.secrets import Secret
+from dicomnode.settings.secrets import MissingSecret, Secret
 from dicomnode.settings.validation import TopLevel, validate
 
 LOGINS_FILE = "console-logins.json"
@@ -58,6 +58,11 @@ class Console(Section):
                 f"the console has no logins in {self.logins}, so nobody gets in; "
                 "make one with `dicomnode console add-user NAME --config FILE`"
             )
+        if self.secret:
+            try:
+                self.secret.reveal()
+            except MissingSecret as error:
+                notes.append(f"nobody can log in to the console without its `secret`: {error}")
         if not (self.tls or self.proxies or is_loopback(self.host)):
             notes.append(
                 f"the console listens on {self.host} without `tls`, "

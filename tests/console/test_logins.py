@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from dicomnode.cli import app
 from dicomnode.console.logins import Logins, LoginsError, first_login, password_fits
+from dicomnode.settings.console import Console
 from tests.support.console import PASSWORD, cheap_hashes
 
 
@@ -59,3 +60,11 @@ def test_a_mistake_changes_nothing(tmp_path, method, arguments, message):
         with pytest.raises(LoginsError, match=message):
             getattr(logins, method)(*arguments)
     assert logins.read() == before
+
+
+def test_a_secret_that_is_not_set_is_noted_before_anyone_tries_to_log_in(monkeypatch):
+    console = Console.model_validate({"secret": {"env": "CONSOLE_SECRET"}})
+    monkeypatch.delenv("CONSOLE_SECRET", raising=False)
+    assert "CONSOLE_SECRET is empty or not set" in console.notes()[-1]
+    monkeypatch.setenv("CONSOLE_SECRET", "set")
+    assert "CONSOLE_SECRET" not in str(console.notes())
