@@ -8,14 +8,18 @@ from pydantic import BaseModel, Field
 from dicomnode.console.access import TheVisit
 from dicomnode.console.api import Id
 from dicomnode.console.exams import NotFound
+from dicomnode.jobs.lifecycle import series_row
 from dicomnode.jobs.requests import send_beta
 from dicomnode.records import actions, cancelling, pauses
+from dicomnode.records.database import NotPossible
 from dicomnode.records.events import Event
 from dicomnode.records.search import Filters
 from dicomnode.sending.checks import check_destination
 from engine.errors import DicomnodeError
 
 router = APIRouter(prefix="/api", tags=["Actions"])
+
+_NOTHING = actions.Changed(jobs=0, deliveries=0)
 
 
 class Named(BaseModel):
@@ -39,16 +43,23 @@ class Done:
 
 @router.post("/series/{series_id}/retry")
 def retry_series(series_id: Id, visit: TheVisit) -> Done:
-    """Try failed conversions and refused deliveries again."""
+    """Try failed conversions and refused deliveries again, and end each back-off."""
     with visit.writing() as tx:
-        return Done(f"Trying {actions.retry(tx, series_id, None)} again.")
+        changed = actions.retry(tx, series_id, None)
+        if changed == _NOTHING:  # only the back-off ended, which leaves no row of its own
+            tx.audit(Event.RETRIED, series_row(tx, series_id), user=tx.user)
+            return Done("What waits for a destination is tried again now.")
+    return Done(f"Trying {changed} again.")
 
 
 @router.post("/series/{series_id}/cancel")
 def cancel_series(series_id: Id, visit: TheVisit) -> Done:
     """Drop what is not converted or sent yet."""
     with visit.writing() as tx:
-        return Done(f"Cancelled {cancelling.cancel(tx, Filters(series_id=series_id))}.")
+        changed = cancelling.cancel(tx, Filters(series_id=series_id))
+        if changed == _NOTHING:
+            raise NotPossible("this series has no unsent conversion, and forwarded originals always go")
+    return Done(f"Cancelled {changed}.")
 
 
 @router.post("/series/{series_id}/rerun")
@@ -63,7 +74,8 @@ def run_series_again(series_id: Id, visit: TheVisit) -> Done:
 def dismiss_series(series_id: Id, visit: TheVisit) -> Done:
     """Give up what is failed, held or refused, and clear the series' warnings."""
     with visit.writing() as tx:
-        return Done(f"Dismissed, giving up {actions.dismiss(tx, series_id)}.")
+        changed = actions.dismiss(tx, series_id)
+    return Done("Dismissed." if changed == _NOTHING else f"Dismissed, giving up {changed}.")
 
 
 @router.post("/series/{series_id}/send")
@@ -92,7 +104,7 @@ def check_a_destination(named: Named, visit: TheVisit) -> Done:
 
 @router.post("/destinations/retry")
 def retry_destination(named: Named, visit: TheVisit) -> Done:
-    """Offer a destination what it refused again, and end its back-off."""
+    """Offer a destination what it refused again, repeat its failed fetches, and end its back-off."""
     with visit.writing() as tx:
         changed = actions.retry(tx, None, named.name)
         if not changed.deliveries:  # only the back-off ended, which leaves no row of its own

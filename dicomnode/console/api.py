@@ -51,6 +51,7 @@ class Overview:
 class History:
     exam: exams.Exam
     timeline: list[Step]
+    corrected: list[int]  # the series whose images came again under another patient
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def overview(visit: TheVisit) -> Overview:
         hours = site.throughput.hours(connection)
     status = read_status(site.folder)
     # A destination's reason for a refusal may name the patient, so it is left to the exam, which is audited.
-    status["flagged"] = [{key: flag[key] for key in ("kind", "series_uid")} for flag in status["flagged"]]
+    for flag in status["flagged"]:
+        del flag["reason"], flag["study_uid"]
     return Overview(status, hours, shutil.disk_usage(site.folder.root).total)
 
 
@@ -115,8 +117,10 @@ def search_exams(search: exams.Search, visit: TheVisit) -> exams.Found:
 def read_exam(exam_id: Id, visit: TheVisit) -> History:
     """An exam's series, their conversions, and its timeline from arrival to delivery."""
     with visit.site.reading() as connection:
-        history = History(exams.read_exam(connection, exam_id), read_timeline(connection, exam_id))
-    visit.audit_view("timeline", [series.id for series in history.exam.series])
+        exam = exams.read_exam(connection, exam_id)
+        ids = [series.id for series in exam.series]
+        history = History(exam, read_timeline(connection, exam_id), exams.corrected_series(connection, ids))
+    visit.audit_view("timeline", ids)
     return history
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import ColumnElement, Connection, exists, func, or_, select, union
 
+from dicomnode.records.actions import was_corrected
 from dicomnode.records.clock import timestamp
 from dicomnode.records.database import Record
 from dicomnode.records.schema import (
@@ -152,6 +153,12 @@ def exam_of(connection: Connection, series_id: int) -> Exam:
     if (exam_id := connection.scalar(select(series.c.subject_id).where(series.c.id == series_id))) is None:
         raise NotFound("there is no such series; its patient may have been purged")
     return read_exam(connection, exam_id)
+
+
+def corrected_series(connection: Connection, series_ids: list[int]) -> list[int]:
+    """Those whose images came again under another patient. Dismissing their warnings does not change that."""
+    rows = connection.execute(select(series).where(series.c.id.in_(series_ids))).all()
+    return [row.id for row in rows if was_corrected(connection, row)]
 
 
 def _conditions(search: Search) -> list[ColumnElement[bool]]:

@@ -15,7 +15,7 @@ from dicomnode.records.status import read_status
 
 router = APIRouter(tags=["Monitoring"])
 
-_FLAGS = ("alert", "failed", "held", "estimated", "parked", "gaps")
+_FLAGS = ("alert", "failed", "held", "estimated", "parked", "gaps", "fetch")
 
 
 @router.get("/healthz", responses={503: {"description": "The node is not listening for images."}})

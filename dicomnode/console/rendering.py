@@ -51,6 +51,7 @@ _TEMPLATES.filters |= {
     "local": _local,
     "day": _day,
     "person": _person,
+    "sentence": lambda text: text[:1].upper() + text[1:],
     "counted": counted,
     "number": "{:,}".format,
     "gigabytes": lambda size: f"{size / 1e9:,.1f} GB",

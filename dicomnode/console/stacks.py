@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select
 
-from dicomnode.console.exams import NotFound
+from dicomnode.console.exams import NotFound, corrected_series
 from dicomnode.jobs.requests import beta_conversion
 from dicomnode.records.database import Record
 from dicomnode.records.folder import DataFolder
@@ -39,6 +39,7 @@ class Stack:
     conversion_id: int | None  # whose model and path the slider follows; None for today's
     birth_date: str
     sex: str
+    corrected: bool  # its images came again under another patient
     kernel: str
     body_part: str | None
     slices: list[tuple[int, int]]  # image and frame
@@ -69,6 +70,7 @@ def read_stack(
         conversion_id=job_id,
         birth_date=text(header, "PatientBirthDate"),
         sex=text(header, "PatientSex"),
+        corrected=bool(corrected_series(connection, [series_id])),
         kernel=rows[0].kernel,
         body_part=None if plan is None else plan.body_part,
         slices=[(row.id, frame) for row in rows for frame in _frames(folder, row)],

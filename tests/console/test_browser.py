@@ -91,6 +91,7 @@ def test_the_viewer_scrolls_windows_and_follows_the_beta_slider(page, chest):
     page.locator("#slice").fill("2")
     scrolled_to(2)
 
+    expect(page.get_by_label("Destination")).to_have_value("pacs")  # the rule's, though not the first
     page.keyboard.press("d")
     expect(page.locator("#difference .where")).to_contain_text("Image 2 ")
     spreads = [greys(page, "difference")[1]]

@@ -13,7 +13,7 @@ from dicomnode.records.clock import timestamp
 from dicomnode.records.database import Database, writing
 from dicomnode.records.events import Event
 from dicomnode.records.folder import DataFolder
-from dicomnode.records.schema import checks, subjects
+from dicomnode.records.schema import FetchState, checks, fetches, subjects
 from tests.support.node import made_from, make_series
 
 pytestmark = pytest.mark.xdist_group("console")
@@ -112,6 +112,33 @@ def test_a_paused_destination_keeps_its_work_which_can_be_cancelled(alice, node,
     assert [len(made_from(pacs.stored, images)) for images in (kept, dropped)] == [1, 0]
     assert alice.series(dropped)["state"] == "cancelled"
     assert {row["detail"]["user"] for row in node.audit("paused", "cancelled", "resumed")} == {"alice"}
+
+
+def test_a_button_that_changes_nothing_says_so_and_a_retry_is_audited_all_the_same(alice, node, chest):
+    series = alice.series(chest)["id"]
+    assert alice.post(f"/api/series/{series}/cancel").status_code == 409
+    assert alice.act(f"series/{series}/dismiss") == "Dismissed."
+    images = make_series(1)
+    alice.act("pause", kind="destination", name="pacs")
+    node.push(images)
+    node.wait_for(lambda: node.outbox("pacs")["pending"], "it to wait")
+    assert "tried again now" in alice.act(f"series/{alice.series(images)['id']}/retry")
+    alice.act("resume", kind="destination", name="pacs")
+    node.settle()
+    assert [row["detail"]["user"] for row in node.audit("retried", of=images)] == ["alice"]
+
+
+def test_a_failed_fetch_is_shown_though_it_has_no_exam(alice, node):
+    lost = {"request": "1", "time": timestamp(), "source": "away", "study_uid": "1.2.99", "reason": "DOE"}
+    with writing(node.folder) as tx:
+        tx.execute(fetches.insert().values(**lost, state=FetchState.FAILED))
+    page, api, metrics = (alice.get(address).text for address in ("/", "/api/overview", "/metrics"))
+    with writing(node.folder) as tx:
+        tx.execute(fetches.delete())
+    assert "Failed fetches from <b>away</b>: 1." in page
+    assert "Needs attention</h2><b>0</b>" in page
+    assert 'dicomnode_flagged_series{kind="fetch"} 1' in metrics
+    assert not any(private in page + api for private in ("DOE", "1.2.99"))
 
 
 def test_checking_a_destination(alice, node):

@@ -81,6 +81,18 @@ def test_one_patients_images_are_never_shown_or_sent_as_anothers(alice, node, ch
     asked = {"beta": 0, "conversion": other["conversion_id"]}
     assert alice.get(f"{mine}/{new['slices'][0][0]}/1/converted", params=asked).status_code == 404
     alice.act(f"series/{old['series_id']}/dismiss")
+    assert alice.get(f"/viewer/{old['series_id']}").status_code == 404
+
+
+def test_a_corrected_series_that_no_rule_took_is_marked_though_nothing_is_held(alice, node):
+    wrong = make_series(1, BodyPartExamined="PELVIS", PatientID="MISTAKEN")
+    node.run(wrong)
+    old = alice.history(wrong)["exam"]
+    node.run(corrected(wrong))
+    addresses = [f"/viewer/{series['id']}" for series in (alice.series(wrong), *old["series"])]
+    pages = [alice.get(address).text for address in (*addresses, f"/exams/{old['id']}")]
+    assert ["Probably not this patient" in page for page in pages] == [False, True, True]
+    assert ["Send this beta" in page or "/rerun" in page for page in pages] == [True, False, False]
 
 
 def test_a_kernel_that_cannot_be_converted_is_shown_with_the_reason(alice, node):
