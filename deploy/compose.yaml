@@ -12,6 +12,8 @@ services:
     command: [serve, --config, /etc/dicomnode/node.yaml]
     healthcheck:
       test: [CMD, dicomnode, doctor, --alive, --config, /etc/dicomnode/node.yaml]
+    environment:
+      TZ: ${TZ:-UTC}  # of a rule's hours, and of the console's times
     volumes:
       - ./site:/etc/dicomnode:ro  # the folder, so that an editor's new copy of the file is seen
       - node:/site
