@@ -10,6 +10,7 @@ BACKGROUND = 2**32  # taken off the priority of a fetched series, so that all li
 _FETCHED = select(
     exists().where(fetches.c.series_uid == bindparam("uid"), fetches.c.state != FetchState.SKIPPED)
 )
+_FETCHING = select(exists().where(fetches.c.state == FetchState.WAITING))
 
 
 def was_fetched(tx: Transaction, series_uid: str) -> bool:
@@ -17,4 +18,4 @@ def was_fetched(tx: Transaction, series_uid: str) -> bool:
 
 
 def is_fetching(tx: Transaction) -> bool:
-    return bool(tx.execute(select(exists().where(fetches.c.state == FetchState.WAITING))).scalar())
+    return bool(tx.execute(_FETCHING).scalar())

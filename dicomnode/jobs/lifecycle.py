@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from sqlalchemy import ColumnElement, case, exists, func, literal, select
+from sqlalchemy import ColumnElement, bindparam, case, exists, func, literal, select
 
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
@@ -32,6 +32,8 @@ IN_A_JOB = exists().where(  # of an image
     jobs.c.kernel == images.c.kernel,
     jobs.c.state != JobState.CANCELLED,
 )
+_SERIES, _JOB = (select(table).where(table.c.id == bindparam("row")) for table in (series, jobs))
+_SET_SERIES, _SET_JOB = (table.update().where(table.c.id == bindparam("row")) for table in (series, jobs))
 _FINISHED = (
     select(jobs)
     .join(series)
@@ -42,19 +44,19 @@ _FINISHED = (
 
 
 def series_row(tx: Transaction, series_id: int) -> Record:
-    return tx.execute(select(series).where(series.c.id == series_id)).one()
+    return tx.execute(_SERIES, {"row": series_id}).one()
 
 
 def job_row(tx: Transaction, job_id: int) -> Record:
-    return tx.execute(select(jobs).where(jobs.c.id == job_id)).one()
+    return tx.execute(_JOB, {"row": job_id}).one()
 
 
 def update_job(tx: Transaction, job_id: int, **values: object) -> None:
-    tx.execute(jobs.update().where(jobs.c.id == job_id).values(values))
+    tx.execute(_SET_JOB, {"row": job_id, **values})
 
 
 def update_series(tx: Transaction, series_id: int, **values: object) -> None:
-    tx.execute(series.update().where(series.c.id == series_id).values(values))
+    tx.execute(_SET_SERIES, {"row": series_id, **values})
 
 
 def next_run(tx: Transaction, series_uid: str) -> int:

@@ -45,6 +45,17 @@ _SAME_REASON = select(
 )
 _HAS_WORK = exists().where(tasks.c.job_id == jobs.c.id) | exists().where(outputs.c.job_id == jobs.c.id)
 _RESUMABLE = (jobs.c.state == JobState.RELEASED) | ((jobs.c.state == JobState.SKIPPED) & _HAS_WORK)
+_GIVEN_UP = (JobState.CANCELLED, JobState.SKIPPED)
+_ITS_JOBS = select(jobs.c.id, jobs.c.state, _RESUMABLE.label("resumable")).where(
+    jobs.c.series_id == bindparam("id"), jobs.c.kernel == bindparam("kernel")
+)
+_ANY_TAKEN = select(
+    exists().where(
+        images.c.series_id == bindparam("id"),
+        images.c.kernel == bindparam("kernel"),
+        images.c.state == ImageState.TAKEN,
+    )
+)
 _RERUNS = select(series).where(series.c.rerun_by.is_not(None))
 
 
@@ -113,14 +124,12 @@ class Planner:
         A series whose jobs were all cancelled has none, and gets none: the rest of it is not wanted either.
         A skipped job stays so once retention has taken its work, since it could no longer be sent whole.
         """
-        mine = (jobs.c.series_id == row.id, jobs.c.kernel == kernel)
-        lifecycle.reopen(self._tx, *mine, _RESUMABLE)
-        states = self._tx.execute(select(jobs.c.id, jobs.c.state).where(*mine)).all()
-        live = [job_id for job_id, state in states if state not in (JobState.CANCELLED, JobState.SKIPPED)]
-        taken = (images.c.series_id == row.id, images.c.kernel == kernel, images.c.state == ImageState.TAKEN)
-        return (
-            live if live or (states and self._tx.execute(select(exists().where(*taken))).scalar()) else None
-        )
+        key = {"id": row.id, "kernel": kernel}
+        found = self._tx.execute(_ITS_JOBS, key).all()
+        if resumed := [job.id for job in found if job.resumable]:
+            lifecycle.reopen(self._tx, jobs.c.id.in_(resumed))
+        live = [job.id for job in found if job.resumable or job.state not in _GIVEN_UP]
+        return live if live or (found and self._tx.execute(_ANY_TAKEN, key).scalar()) else None
 
     def _decide(
         self, row: Record, arrival: Arrival, run: int, *, rerun: bool = False

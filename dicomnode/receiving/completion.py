@@ -8,8 +8,9 @@ import logging
 import math
 from dataclasses import dataclass, field
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
+from dicomnode.jobs.lifecycle import update_series
 from dicomnode.receiving.gaps import find_gaps
 from dicomnode.records.database import Record, Transaction
 from dicomnode.records.events import Event
@@ -20,6 +21,10 @@ from dicomnode.settings.node import NodeSection
 log = logging.getLogger(__name__)
 
 _BROKE_OFF = "its transfer broke off and no resend came, so its last slices may be missing"
+
+_WAITING = (series.c.deadline.is_not(None), series.c.id.not_in(bindparam("sending", expanding=True)))
+_DUE = select(series).where(*_WAITING, series.c.deadline <= bindparam("by"))
+_EARLIEST = select(func.min(series.c.deadline)).where(*_WAITING)
 
 
 @dataclass
@@ -55,8 +60,7 @@ class Completion:
             sending.touched.add(series_id)
         if self._stored != (tx.now, series_id):
             self._stored = (tx.now, series_id)
-            values = {"deadline": tx.now + node.resend_wait, "interrupted": True, "touched": tx.now}
-            tx.execute(series.update().where(series.c.id == series_id).values(values))
+            update_series(tx, series_id, deadline=tx.now + node.resend_wait, interrupted=True, touched=tx.now)
 
     def ended(self, tx: Transaction, node: NodeSection, association: str, whole: bool) -> None:
         self._stored = None
@@ -78,13 +82,10 @@ class Completion:
         long_ago = tx.now - lag - node.limits.idle_seconds - node.limits.stall_seconds
         for association in [name for name, one in self._open.items() if one.last_image < long_ago]:
             self.ended(tx, node, association, whole=False)
-        waiting = (
-            series.c.deadline.is_not(None),
-            series.c.id.not_in([o.current for o in self._open.values()]),
-        )
-        for row in tx.execute(select(series).where(*waiting, series.c.deadline <= tx.now - lag)).all():
+        sending = {"sending": [one.current for one in self._open.values()]}
+        for row in tx.execute(_DUE, sending | {"by": tx.now - lag}).all():
             self._close(tx, row)
-        earliest = tx.execute(select(func.min(series.c.deadline)).where(*waiting)).scalar()
+        earliest = tx.execute(_EARLIEST, sending).scalar()
         self.next_deadline = math.inf if earliest is None else earliest
 
     def _close(self, tx: Transaction, row: Record) -> None:
@@ -94,9 +95,7 @@ class Completion:
         passed_over = any(row.id in sending.touched for sending in self._open.values())
         if slices and gaps is None and row.interrupted and not passed_over:
             gaps = _BROKE_OFF
-        tx.execute(
-            series.update().where(series.c.id == row.id).values(deadline=None, gaps=gaps, touched=tx.now)
-        )
+        update_series(tx, row.id, deadline=None, gaps=gaps, touched=tx.now)
         for sending in self._open.values():
             sending.touched.discard(row.id)
         log.info("series %s from %s is complete: %s", row.uid, row.sender, counted(row.image_count, "image"))

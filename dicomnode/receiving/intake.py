@@ -30,6 +30,11 @@ _TURN_SECONDS = 0.15  # then the other stages get a turn, however much is waitin
 
 _KEPT = select(images.c.kept).where(images.c.name == bindparam("name"))
 _ADD_IMAGE = images.insert()
+_COUNT = (
+    series.update()
+    .where(series.c.id == bindparam("row"))
+    .values(image_count=series.c.image_count + bindparam("added"))
+)
 
 
 class Intake:
@@ -135,8 +140,7 @@ class _Batch:
 
     def finish(self) -> None:
         for series_id, count in self._placer.added.items():
-            update = series.update().where(series.c.id == series_id)
-            self._tx.execute(update.values(image_count=series.c.image_count + count))
+            self._tx.execute(_COUNT, {"row": series_id, "added": count})
 
     def _not_asked_for(self, arrival: Arrival) -> None:
         if is_fetching(self._tx):

@@ -20,6 +20,14 @@ _EARLIER = (
     .where(images.c.sop_uid == bindparam("uid"))
     .order_by(images.c.id.desc())
 )
+_VERSIONS = select(series).where(
+    series.c.uid == bindparam("uid"), series.c.subject_id == bindparam("subject")
+)
+_SEE_AGAIN = (
+    subjects.update()
+    .where(subjects.c.study_uid == bindparam("study"), subjects.c.identity == bindparam("patient"))
+    .returning(subjects.c.id)
+)
 
 
 @dataclass(frozen=True)
@@ -114,18 +122,15 @@ class Placer:
 
     def _versions_of(self, uid: str, subject: int) -> list[Record]:
         if (uid, subject) not in self._versions:
-            query = select(series).where(series.c.uid == uid, series.c.subject_id == subject)
-            self._versions[uid, subject] = list(self._tx.execute(query))
+            self._versions[uid, subject] = list(self._tx.execute(_VERSIONS, {"uid": uid, "subject": subject}))
         return self._versions[uid, subject]
 
     def _subject(self, arrival: Arrival) -> int:
         key = (arrival.study_uid, arrival.identity)
         if key not in self._subjects:
             seen = {"last_seen": timestamp()}
-            same = (subjects.c.study_uid == arrival.study_uid, subjects.c.identity == arrival.identity)
-            number = self._tx.execute(
-                subjects.update().where(*same).values(seen).returning(subjects.c.id)
-            ).scalar()
+            same = {"study": arrival.study_uid, "patient": arrival.identity}
+            number = self._tx.execute(_SEE_AGAIN, same | seen).scalar()
             if number is None:
                 fields = ("study_uid", "identity", "patient_id", "patient_name", "accession")
                 values = seen | {field: getattr(arrival, field) for field in fields}
