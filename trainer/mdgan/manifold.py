@@ -38,6 +38,7 @@ def embed(codes: Tensor, seed: int = 0) -> Floats:
     with warnings.catch_warnings():
         # Clusters that lie apart make a graph in several pieces, which is the result that is hoped for.
         warnings.filterwarnings("ignore", "Graph is not fully connected")
+        warnings.filterwarnings("ignore", "compatibility_layout", FutureWarning)  # either layout will do
         reducer = extra("umap", "the picture of the manifold").UMAP(
             n_neighbors=NEIGHBOURS, min_dist=MINIMUM_DISTANCE, init="pca", random_state=seed, n_jobs=1
         )
