@@ -17,7 +17,7 @@ from engine.mdgan.grid import Volume
 SUFFIXES = (".nii", ".nii.gz")
 MARK = "SYNTHETIC MDGAN"  # starts the description of every image that we write
 LARGEST_MM = 2500  # the longest side that a scan of a person can have
-_DAMAGE = (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error)
+_DAMAGE = (ImageFileError, HeaderDataError, OSError, EOFError, KeyError, ValueError, zlib.error)
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 
 
@@ -36,11 +36,12 @@ def is_synthetic(file: Path) -> bool:
 def read_volume(file: Path) -> Volume:
     try:
         image = nibabel.load(file)
-        voxels = np.asarray(image.dataobj)  # type: ignore[attr-defined]
+        if not isinstance(image, nibabel.Nifti1Image):
+            raise UnreadableImage(f"{file} is a {type(image).__name__}; expected a NIfTI volume")
+        voxels, unit = np.asarray(image.dataobj), image.header.get_xyzt_units()[0]
+        image.get_qform(coded=True)  # a broken one would otherwise fail only when the result is written
     except _DAMAGE as error:
         raise UnreadableImage(f"cannot read {file} ({error}); expected a whole NIfTI file") from error
-    if not isinstance(image, nibabel.Nifti1Image):
-        raise UnreadableImage(f"{file} is a {type(image).__name__}; expected a NIfTI volume")
     if any(side > 1 for side in voxels.shape[3:]) or voxels.ndim < 2 or voxels.dtype.kind not in "uif":
         raise UnreadableImage(
             f"{file} holds {voxels.dtype} of shape {voxels.shape}; expected one volume of plain numbers"
@@ -49,7 +50,7 @@ def read_volume(file: Path) -> Volume:
         raise UnreadableImage(f"{file} holds values that are not finite numbers; replace them")
     voxels = voxels.reshape((*voxels.shape, 1)[:3])
     affine = image.affine.copy()
-    affine[:3] *= _MILLIMETRES.get(image.header.get_xyzt_units()[0], 1)
+    affine[:3] *= _MILLIMETRES.get(unit, 1)
     extent = np.linalg.norm(affine[:3, :3], axis=0) * voxels.shape
     if not (abs(np.linalg.det(affine)) > 0 and extent.max() <= LARGEST_MM):
         raise UnreadableImage(

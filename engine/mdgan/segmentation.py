@@ -15,6 +15,7 @@ from engine.reading.files import read_dataset
 
 _CLASSES = (uid.SegmentationStorage, "1.2.840.10008.5.1.4.1.1.66.7")  # the second holds a label map
 _EXPECTED = "expected a label map in NIfTI (.nii or .nii.gz) or a DICOM Segmentation"
+_GENERIC = ("tissue", "organ", "anatomical structure")
 _FILLERS = {"left", "right", "l", "r", "entire", "whole", "structure", "as", "a", "of", "the"}
 
 
@@ -40,8 +41,15 @@ def read_segmentation(
         affine = volume.get_affine("RAH")
     except DAMAGE as error:
         raise UnreadableImage(
-            f"cannot make a volume of {file} ({error}); expected a whole Segmentation of evenly spaced slices"
+            f"cannot make a volume of {file} ({error}); expected a whole Segmentation of "
+            "evenly spaced slices, from a gantry that was not tilted"
         ) from error
+    filled = np.flatnonzero(voxels.any((1, 2)))
+    if gaps := int(np.sum(np.diff(filled) - 1)):
+        raise UnreadableImage(
+            f"{file} has {gaps} empty slices between labelled ones, which would be drawn as air; expected the "
+            "body on every slice. Its slices may be unevenly spaced, or its SpacingBetweenSlices wrong"
+        )
     say("Segments: " + ", ".join(f"{names[n][0]} as {labels[value]}" for n, value in values.items()))
     return Volume(voxels, affine)
 
@@ -68,7 +76,7 @@ def match_segments(
         values |= dict.fromkeys(numbers, targets[0])
     for number, names in segments.items():
         named = [value for name in names for value, own in labels.items() if _words(name) == _words(own)]
-        if not named and number in labels and (_nameless(names[0]) or _nameless(labels[number])):
+        if not named and number in labels and _number_decides(number, names, labels[number]):
             named = [number]
         if number not in values and not named:
             raise DicomnodeError(
@@ -87,6 +95,12 @@ def _called(wanted: str, names: Mapping[int, str]) -> list[int]:
 
 def _words(name: str) -> set[str]:
     return {word.removesuffix("s") for word in set(re.findall(r"[^\W_]+", name.lower())) - _FILLERS}
+
+
+def _number_decides(number: int, names: Sequence[str], label: str) -> bool:
+    if _nameless(names[0]) and any(int(digits) != number for digits in re.findall(r"\d+", names[0])):
+        return False  # "Segment_4", stored as the second
+    return _nameless(label) or all(_nameless(name) or name.lower() in _GENERIC for name in names)
 
 
 def _nameless(name: str) -> bool:

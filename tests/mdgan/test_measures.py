@@ -1,7 +1,10 @@
 """Evaluating and exploring."""
 
 import json
+import os
+import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -16,6 +19,7 @@ from engine.errors import DicomnodeError
 from engine.mdgan.grid import Volume
 from engine.mdgan.nifti import read_labels
 from tests.support.labelled import anatomy, write_subjects
+from tests.support.needs import missing
 from trainer.mdgan import inception, manifold
 from trainer.mdgan.evaluation import evaluate
 from trainer.mdgan.explore import explore
@@ -138,15 +142,15 @@ def test_separation_tells_clusters_from_a_mixture():
     assert manifold.separation(mixed + torch.tensor([0, 20])[:, None, None]) == 1
 
 
-def test_exploring_writes_the_picture_the_strip_and_the_animation(model, subjects, tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling UMAP takes a minute
-    pytest.importorskip("umap")
-    command = (
-        f"mdgan explore {subjects}/mr/mr0_labels.nii.gz --model {model.file} --out {tmp_path} --codes 20"
-    )
-    assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
+def test_exploring_writes_the_picture_the_strip_and_the_animation(model, subjects, tmp_path):
+    if not find_spec("umap"):
+        missing("needs the extra mdgan")
+    labels = subjects / "mr/mr0_labels.nii.gz"
+    command = ["mdgan", "explore", labels, "--model", model.file, "--out", tmp_path, "--codes", "20"]
+    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling UMAP takes minutes
+    subprocess.run([sys.executable, "-m", "dicomnode", *command], env=uncompiled, check=True)
     with Image.open(tmp_path / "walk.png") as strip, Image.open(tmp_path / "walk.gif") as animation:
         assert (strip.size, animation.n_frames) == ((36 * 25, 3 * 21), 70)
     assert np.load(tmp_path / "walk.npy").shape == (36, 16)
     assert (tmp_path / "manifold.png").stat().st_size
-    assert "A walk through the cluster mr" in (tmp_path / "report.html").read_text()
+    assert "A walk through the cluster mr" in (tmp_path / "manifold.html").read_text()

@@ -171,8 +171,8 @@ def test_uids_follow_the_labels_and_the_seed(model, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
-def test_every_kind_of_segmentation_is_read_with_its_empty_slices(model, tmp_path, kind):
-    labels = with_voxels(lambda x: x * np.uint8([1, 1, 0, 1]))
+def test_every_kind_of_segmentation_is_read(model, tmp_path, kind):
+    labels = anatomy()
     write_segmentation(tmp_path / "seg", labels, SEGMENTS | {"Body": [1]}, kind)
     volume = read_label_map(tmp_path / "seg", model)
     found = stored_as(nibabel.Nifti1Image(volume.voxels, volume.affine), "RAS")
@@ -183,6 +183,7 @@ def test_what_is_no_whole_segmentation_is_named(model, tmp_path):
     write_segmentation(tmp_path / "seg", anatomy(), SEGMENTS)
     (tmp_path / "cut").write_bytes((tmp_path / "seg").read_bytes()[:-500])
     (tmp_path / "text").write_text("labels")
+    write_segmentation(tmp_path / "gap", with_voxels(lambda x: x * np.uint8([1, 1, 0, 1])), SEGMENTS)
     image = synthesize(tmp_path / "seg", tmp_path / "out", model, "ct")[0]
     cases = {
         "cut": "whole Segmentation",
@@ -190,7 +191,7 @@ def test_what_is_no_whole_segmentation_is_named(model, tmp_path):
         "out": "is a folder",
         image: "CT Image Storage",
     }
-    for name, message in cases.items():
+    for name, message in (cases | {"gap": "drawn as air"}).items():
         with pytest.raises(DicomnodeError, match=message):
             read_label_map(tmp_path / name, model)
 
@@ -211,6 +212,20 @@ def test_segments_find_their_labels(segments, chosen, expected):
 def test_a_segment_is_not_drawn_as_another_organ_for_its_number(chosen, message):
     with pytest.raises(DicomnodeError, match=message):
         match_segments({1: ["body"], 2: ["liver tumour"]}, LABELS, chosen)
+
+
+@pytest.mark.parametrize("names", [("Segment 2", "Pancreas"), ("Segment_4", "Tissue")])
+def test_a_number_does_not_overrule_a_type_or_another_number(names):
+    with pytest.raises(DicomnodeError, match="--segment 2=LABEL"):
+        match_segments({2: names}, LABELS, {})
+
+
+def test_a_broken_nifti_header_is_named(model, tmp_path):
+    labels = anatomy()
+    labels.header["xyzt_units"] = 7
+    nibabel.save(labels, tmp_path / "labels.nii")
+    with pytest.raises(DicomnodeError, match="cannot read"):
+        read_label_map(tmp_path / "labels.nii", model)
 
 
 def test_nothing_but_its_command_imports_mdgan():

@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -26,7 +27,7 @@ from trainer.mdgan.digits import Digits
 from trainer.mdgan.evaluation import evaluate
 from trainer.mdgan.recipe import Recipe
 from trainer.mdgan.run import train
-from trainer.mdgan.subjects import find_subjects
+from trainer.mdgan.subjects import find_subjects, split_subjects
 from trainer.training.loop import Observer
 
 pytestmark = pytest.mark.xdist_group("mdgan")
@@ -47,6 +48,19 @@ def test_each_folder_is_a_domain_and_whole_subjects_are_held_out(model, subjects
         "losses.png",
         "samples.png",
     }
+
+
+@pytest.mark.parametrize("share", [0.25, 0.5])
+def test_nobody_is_held_out_of_one_domain_and_trained_on_in_another(subjects, share):
+    one = find_subjects(subjects)["pet"][0]
+    people = {"ct": "ab", "mr": "abcd", "pet": "e"}
+    domains = {name: [replace(one, patient=p, digest=name) for p in own] for name, own in people.items()}
+    for seed in range(6):
+        kept, held = split_subjects(domains, share, seed)
+        first, second = ({one.patient for own in side.values() for one in own} for side in (kept, held))
+        assert all(kept.values())
+        assert second
+        assert not first & second
 
 
 def test_the_command_resumes_to_the_same_weights(subjects, tmp_path):

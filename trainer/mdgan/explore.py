@@ -65,7 +65,7 @@ def explore(
     )
     if header.architecture.source == "seed":
         _seeds_and_styles(model, sampled, number, seed, page, out)
-    return page.write(out)
+    return page.write(out / "manifold.html")
 
 
 def _renderer(model: Model, labels: Volume | None, seed: int) -> Callable[[Tensor], Tensor]:

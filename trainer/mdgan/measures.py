@@ -40,6 +40,7 @@ class Organ:
     real: Span | None  # over the reference subjects
     generated: Span  # over subjects and seeds
     deformed: Span | None
+    volumes: dict[str, list[float | None]]  # each mean behind those spans, in the same order for every label
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,14 @@ def measure_shapes(
         real = (dice(outline(image, threshold), own > 0) for image, own in _real(model, name, [subject]))
         shapes.append(Shape(name, subject.patient, next(real) if subject in own else None, **scores))
     organs = [
-        Organ(name, label, _span(means["real"], value), generated, _span(means["deformed"], value))
+        Organ(
+            name,
+            label,
+            _span(means["real"], value),
+            generated,
+            _span(means["deformed"], value),
+            {kind: [one.get(value) for one in own] for kind, own in means.items()},
+        )
         for value, label in model.header.labels.items()
         if (generated := _span(means["generated"], value))
     ]

@@ -10,7 +10,8 @@ Preset = Literal["narrow", "paper", "digits-from-labels", "digits-from-clusters"
 
 _DIGITS = {"generator": (64, 32), "discriminator": (32, 64), "style": 64}
 _QUICK = {"learning_rate": 7e-4, "slow_learning_rate": 7e-6, "slow_encoder": False, "r1_every": 16}
-_DIGIT_TRAINING = _QUICK | {"batch": 16, "window": (28, 28), "r1_gamma": 1.0, "reconstruction_weight": 1.0}
+# Digits take their shape from the style, so their manifold networks learn at the fast rate.
+_DIGIT_TRAINING = _QUICK | {"batch": 16, "window": (28, 28), "r1_gamma": 1.0, "slow_learning_rate": 7e-4}
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"architecture": {}},
     "narrow": _QUICK
@@ -29,11 +30,14 @@ _PRESETS: dict[str, dict[str, Any]] = {
         "pixel_weight": 6.0,
     },
     "digits-from-labels": _DIGIT_TRAINING
-    | {"architecture": _DIGITS | {"source": "vector", "encoder": (64, 64, 64)}},
+    | {
+        "architecture": _DIGITS | {"source": "vector", "encoder": (64, 64, 64)},
+        "reconstruction_weight": 0.2,
+        "diversity_weight": 5.0,
+    },
     "digits-from-clusters": _DIGIT_TRAINING
     | {
         "architecture": _DIGITS | {"source": "seed", "encoder": ()},
-        "slow_learning_rate": 7e-4,  # here the manifold networks have to learn which digit to draw
         "reconstruction_weight": 0.5,
     },
 }

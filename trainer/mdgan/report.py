@@ -40,7 +40,7 @@ def tables(results: Evaluation) -> dict[str, Table]:
         "Clusters": Table(
             ["neighbours in the same cluster"],
             [[f"{one.separation:.2%}"] for one in results.clusters],
-            "Of each style code's five nearest.",
+            "Of each style code's five nearest. Separate manifold networks score high even before training.",
         ),
         "FID": Table(
             ["domain", "fold", "slices", "gold standard: X1, X2", "MDGAN: X1', X2", "MDGAN: X1', X1"],

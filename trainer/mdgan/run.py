@@ -14,13 +14,12 @@ from engine.mdgan.header import Header
 from engine.mdgan.model import Model, load_model, new_network, save_model
 from engine.reading.identity import fingerprint
 from trainer import figures
-from trainer.data.splits import hold_out
 from trainer.mdgan import pictures
 from trainer.mdgan.batches import Slices, Source
 from trainer.mdgan.digits import DigitBatches, Digits, digit_header
 from trainer.mdgan.method import Adversarial
 from trainer.mdgan.recipe import Recipe
-from trainer.mdgan.subjects import describe_domain, find_subjects, name_labels
+from trainer.mdgan.subjects import describe_domain, find_subjects, name_labels, split_subjects
 from trainer.training import loop, ranks
 from trainer.training.loop import Budget, Observer
 from trainer.training.run import CLOSING_SECONDS, check_destination, report_folder
@@ -68,7 +67,7 @@ def train(
         "steps": history.records[-1].step,
         "seconds": round(history.records[-1].seconds),
     }
-    save_model(method.averaged, header.model_copy(update={"provenance": provenance}), out)
+    save_model(method.averaged, header.model_copy(update={"provenance": header.provenance | provenance}), out)
     figures.loss_curves(history, method.score_name, reports / "losses.png")
     examples = (method.examples(critic, SAMPLES) for critic in range(source.critics))
     rows = [images for batch, fake in examples for images in (batch.real, fake)]
@@ -79,27 +78,32 @@ def train(
 
 
 def _scans(folder: Path, recipe: Recipe, observer: Observer) -> tuple[Header, Source]:
-    split = hold_out(find_subjects(folder), recipe.held_out, recipe.seed)
-    subjects = [subject for own in split.train.values() for subject in own]
+    domains = find_subjects(folder)
+    training, held_out = split_subjects(domains, recipe.held_out, recipe.seed)
+    subjects = [subject for own in training.values() for subject in own]
     header = Header(
         architecture=recipe.network,
-        domains=tuple(describe_domain(name, own) for name, own in split.train.items()),
+        domains=tuple(describe_domain(name, own) for name, own in training.items()),
         labels=name_labels(subjects, recipe.labels),
         plane=recipe.plane,
         spacing_mm=recipe.spacing_mm,
         trained_on=tuple(subject.digest for subject in subjects),
+        provenance={"labels_sha256": fingerprint([subject.labels_digest for subject in subjects])},
     )
+    for subject in (one for own in held_out.values() for one in own):
+        if unknown := sorted(subject.labels - header.labels.keys()):
+            observer.say(
+                f"Only held-out subjects have the labels {unknown}, so {subject.labels_file} cannot be drawn"
+            )
     for domain in header.domains:
-        kept, held = (
-            ", ".join(one.patient for one in side[domain.name]) for side in (split.train, split.held_out)
-        )
+        kept, held = (", ".join(one.patient for one in side[domain.name]) for side in (training, held_out))
         kind = domain.modality or "neither CT nor MR, so NIfTI only"
         observer.say(f"{domain.name} ({kind}): training on {kept}; holding out {held or 'nobody'}")
     named = ", ".join(f"{value} {name}" for value, name in header.labels.items())
     observer.say(
         f"Labels: {named}." + ("" if recipe.labels else " A recipe's `labels` gives them other names.")
     )
-    return header, Slices(list(split.train.values()), header, recipe.window)
+    return header, Slices(list(training.values()), header, recipe.window)
 
 
 def _digits(folder: Path, recipe: Recipe, observer: Observer) -> tuple[Header, Source]:

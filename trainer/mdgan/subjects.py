@@ -10,6 +10,7 @@ import numpy as np
 from engine.mdgan.grid import Volume
 from engine.mdgan.header import Domain, Floats
 from engine.mdgan.nifti import is_nifti, is_synthetic, read_labels, read_volume
+from trainer.data.splits import hold_out
 from trainer.errors import DataError
 
 # Soft tissue gets over half of the range: mapped linearly, liver and fat would be a few per cent apart.
@@ -28,6 +29,7 @@ class Subject:
     image_file: Path
     labels_file: Path
     digest: str  # of the image's values, whatever order they are stored in
+    labels_digest: str
     labels: frozenset[int]
     has_air: bool  # values that only Hounsfield units reach
     bright: float  # inside the body
@@ -52,6 +54,18 @@ def find_subjects(folder: Path) -> dict[str, list[Subject]]:
         hint = ". It looks like one domain: give the folder above it" * any(map(is_nifti, folder.iterdir()))
         raise DataError(f"found no labelled images under {folder}; expected {_LAYOUT}{hint}")
     return domains
+
+
+def split_subjects(
+    domains: dict[str, list[Subject]], share: float, seed: int
+) -> tuple[dict[str, list[Subject]], dict[str, list[Subject]]]:
+    """Those to train on, and those held out. A subject is on the same side in every domain."""
+    split = hold_out(domains, share, seed)
+    trained = {one.patient for name, own in domains.items() for one in split.train[name] or own}
+    return (
+        {name: [one for one in own if one.patient in trained] for name, own in domains.items()},
+        {name: [one for one in own if one.patient not in trained] for name, own in domains.items()},
+    )
 
 
 def describe_domain(name: str, subjects: list[Subject]) -> Domain:
@@ -114,5 +128,12 @@ def _survey(patient: str, image_file: Path, labels_file: Path) -> Subject:
     digest = hashlib.sha256(np.sort(voxels, axis=None).data).hexdigest()[:16]
     bright = float(np.percentile(voxels[labels.voxels > 0], BRIGHT_PERCENTILE))
     return Subject(
-        patient, image_file, labels_file, digest, values, bool((voxels < -500).mean() > 1e-3), bright
+        patient,
+        image_file,
+        labels_file,
+        digest,
+        hashlib.sha256(labels.voxels.tobytes()).hexdigest(),
+        values,
+        bool((voxels < -500).mean() > 1e-3),
+        bright,
     )
