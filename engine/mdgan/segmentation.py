@@ -47,8 +47,8 @@ def read_segmentation(
     filled = np.flatnonzero(voxels.any((1, 2)))
     if gaps := int(np.sum(np.diff(filled) - 1)):
         raise UnreadableImage(
-            f"{file} has {gaps} empty slices between labelled ones, which would be drawn as air; expected the "
-            "body on every slice. Its slices may be unevenly spaced, or its SpacingBetweenSlices wrong"
+            f"{file} has {gaps} empty slices between labelled ones, which would be drawn as air; "
+            "expected the body on every slice. The spacing may be uneven, or SpacingBetweenSlices wrong"
         )
     say("Segments: " + ", ".join(f"{names[n][0]} as {labels[value]}" for n, value in values.items()))
     return Volume(voxels, affine)
