@@ -177,5 +177,5 @@ def _ways(route: Route) -> Tensor:
 def _not_flat(detail: Tensor) -> Tensor:
     """1 wherever there is noise or an edge, falling to 0 in a uniform area, which so keeps its value."""
     strength = functional.avg_pool2d(detail.abs(), FLAT_PIXELS, ceil_mode=True) * (DETAIL_HU / FLAT_HU)
-    spread = functional.interpolate(strength.clamp_(max=1), scale_factor=FLAT_PIXELS)
+    spread = functional.interpolate((1.25 * strength - 0.25).clamp_(0, 1), scale_factor=FLAT_PIXELS)
     return spread[..., : detail.shape[-2], : detail.shape[-1]]

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 # How many times finer or coarser than in training a pixel may be, and still go to the U-Net as it is.
-NATIVE_FINER, NATIVE_COARSER = 1.12, 1.55
+NATIVE_FINER, NATIVE_COARSER = 1.12, 1.15
+WORKING_FACTOR = 1.07  # the pixels that others are resampled to, relative to the coarsest learned
 # The U-Net counts in full up to the first factor beyond the pixel sizes it learned, and not past the second.
 FADE, FADE_WHEN_RESAMPLING = (1.25, 1.75), (2.1, 2.6)
 
@@ -23,11 +24,11 @@ def trust(spacing_mm: Tensor, learned_mm: Tensor, *, resamples: bool) -> Tensor:
 def working_shape(
     shape: Sequence[int], spacing_mm: Sequence[float], learned_mm: Sequence[float]
 ) -> tuple[int, ...]:
-    """The grid on which the U-Net sees an image: its own, or else one of the coarsest learned pixels."""
+    """The grid on which the U-Net sees an image: its own, or else one of pixels like those it learned."""
     finest, coarsest = learned_mm
     if all(finest / NATIVE_FINER <= mm <= coarsest * NATIVE_COARSER for mm in spacing_mm):
         return tuple(shape)
-    factors = (min(mm / coarsest, FADE_WHEN_RESAMPLING[1]) for mm in spacing_mm)
+    factors = (min(mm / (coarsest * WORKING_FACTOR), FADE_WHEN_RESAMPLING[1]) for mm in spacing_mm)
     return tuple(max(round(side * factor), 1) for side, factor in zip(shape, factors, strict=True))
 
 

@@ -18,6 +18,7 @@ from engine.networks.spectral import apply_response, spectral_response
 from engine.networks.tuning import tune
 
 HALF_LIMIT_HU = 0.4  # RMS on the probe, which is harder than real slices; the promise for those is 0.5
+CURVE_LEEWAY = 3.0  # times the limits for a slice: kernels of one name differ from scanner to scanner
 
 
 class Filling(NamedTuple):
@@ -101,7 +102,9 @@ class Program:
         if not path.calibrated and (gain := self._known_gain()) is not None:  # a calibration knows better
             probe = _probe().to(self._spacing)
             change = apply_response(probe, self._spread(gain, probe.shape[-2:]))
-            plausibility.check(plausibility.strays(probe, change, stage(probe, route) - probe - change))
+            plausibility.check(
+                plausibility.strays(probe, change, stage(probe, route) - probe - change) / CURVE_LEEWAY
+            )
 
     def _safe_half(self) -> torch.dtype | None:
         """The device's half precision, if this conversion keeps its accuracy in it on a fixed probe."""

@@ -85,7 +85,7 @@ def test_invented_finding_is_caught_in_one_slice_of_a_batch(place, hu, limit, si
 
 def test_partial_volume_gets_no_bands(ct):
     """A tilted block fades from air to acrylic over centimetres."""
-    (image,) = load(ct, "odd/gantry-tilt")
+    image = load(ct, "odd/gantry-tilt", 2)[1]
     hu, engine = hounsfield(image)[None], Engine(MODEL, "cpu")
     conversion = Conversion(next(path for path in MODEL.paths if path.soft == "philips:UB"), SOFT, SHARP)
     converted, filtered = (

@@ -119,7 +119,8 @@ class _Run:
         """Train without a fold's patients, choosing the checkpoint without them too, then score on them."""
         split = hold_out(fold.train, self.recipe.validation, self.recipe.seed)
         trained, _ = self.fit(split, f"fold{number}", runs_left)
-        score = method_for(trained.averaged, self.recipe, self.data, fold, self.device).score()
+        trained.network.load_state_dict(trained.averaged.state_dict())
+        score = method_for(trained.network, self.recipe, self.data, fold, self.device).score()
         self.observer.say(f"Fold {number}: {trained.score_name} {score:.2f} on its held-out patients")
         return score
 
