@@ -22,12 +22,9 @@ BETWEEN_SHARE = 0.08  # of the steps, whose target lies between the kernels
 WATER_SHARE, WATER_WEIGHT = 0.15, 1.0  # of the steps, whose extra patch is uniform water
 LESION_WEIGHT = 400.0
 OFFSET_HU, OFFSET_WEIGHT = 1.5, 0.03  # an error in the mean of soft tissue costs beyond this
-NOISE_RATIO, NOISE_WEIGHT = 1.1, 4.0  # its texture counts while softening leaves it this much too noisy
-BAND_HU, BAND_SHARE, BAND_WEIGHT = (
-    6.0,
-    0.2,
-    8.0,
-)  # a block's mean may move by that, and that share of its edges
+NOISE_RATIO, NOISE_WEIGHT = 1.1, 12.0  # its texture counts while softening leaves it this much too noisy
+BAND_HU, BAND_SHARE = 6.0, 0.2  # a block's mean may move by that, and by that share of the filter's change
+BAND_WEIGHT = 25.0
 TISSUE_HU = 170.0  # either side of water
 
 
