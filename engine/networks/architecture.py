@@ -25,7 +25,6 @@ class Architecture(BaseModel):
     statistics: Literal["instance", "code"]  # what AdaIN normalises by: the slice's own, or the code's
     split: bool = True  # separate source and target code generators (eq. 10), or one for the target (eq. 8)
     reach_mm: float | None = Field(default=None, gt=0)  # beyond which the spectral stage has no effect
-    rim: int = Field(default=12, ge=0)  # pixels added around the image after a spectral stage
     smooth: bool = False  # Hardswish after AdaIN, and image levels centred; else the paper's LeakyReLU
     field: bool = (
         False  # whether the correction may vary across the field of view; it is then zero where flat
@@ -72,7 +71,6 @@ def preset(name: Preset, width: int | None = None, *, paired: bool = False) -> A
         skip="add",
         statistics="code",
         reach_mm=22.0 if paired else None,
-        rim=4 if paired else 12,
         smooth=paired,
         field=paired,
         marks_padding=paired,

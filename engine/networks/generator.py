@@ -19,6 +19,7 @@ from engine.networks.unet import PolyphaseUNet, Weights
 
 FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # where scanners clip
 LEVEL_HU, DETAIL_HU = 512.0, 64.0  # one unit of the U-Net's image input, and of its changes
+RIM = 12  # pixels added around the image, so that the U-Net does not take its border for an edge
 LEVEL_CENTRE = 1.5  # units; between lung and soft tissue
 FIELD_MM, FIELD_LIMIT = 180.0, 1.2  # a usual field of view's radius, and the most of it that training covers
 FLAT_PIXELS, FLAT_HU = 8, 1.0  # where the filter changes a block of this side by less, the U-Net fades out
@@ -57,7 +58,7 @@ class Generator(nn.Module):
         )
         spacing = torch.tensor([path.spacing_mm or (0.0, math.inf) for path in paths])
         self.register_buffer("learned_spacing", spacing, persistent=False)
-        self._rim = architecture.rim * architecture.spectral  # so that the image's border is no edge
+        self._rim = RIM * architecture.spectral
 
     def own_weights(self, path: int, direction: int) -> dict[Tensor, Tensor]:
         """What one path adds, when softening or when sharpening, to each of the U-Net's parameters."""

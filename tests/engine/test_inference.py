@@ -60,6 +60,16 @@ def test_any_size_converts(engine, shape):
     assert np.abs(converted - 40).max() < 30
 
 
+@pytest.mark.parametrize("conversion", [SHARPEN, SOFTEN])
+def test_corners_are_treated_like_the_middle(engine, conversion):
+    """Every GE image in training had padding there."""
+    hu = tissue(1, 96, 96)
+    added = np.abs(
+        engine.convert(hu, None, SPACING, conversion) - engine.filter(hu, None, SPACING, conversion)
+    )[0]
+    assert added.max() < 2 * added[16:-16, 16:-16].max()
+
+
 def test_kernel_to_itself_changes_nothing(engine):
     hu = tissue(1) * 40 - 2000
     assert np.array_equal(engine.convert(hu, None, SPACING, Conversion(GE, SOFT, SOFT)), hu)

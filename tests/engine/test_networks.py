@@ -7,6 +7,7 @@ from engine.networks.architecture import preset
 from engine.networks.codes import Code, CodeGenerator
 from engine.networks.generator import Generator
 from engine.networks.route import Route
+from engine.networks.scale import WORKING_FACTOR
 from engine.networks.spectral import KNOT_LP_CM, KNOTS, SHARPEN, SOFTEN, SpectralStage
 from engine.networks.unet import Layer
 
@@ -110,7 +111,7 @@ def test_unet_for_pairs_sees_fine_pixels_on_the_grid_that_it_learned():
     fine = functional.interpolate(coarse, size=(128, 128), mode="bicubic")
     added = [
         generator.correction(hu, hu / 4, generator.tune(Route.of(0, 0, 1, (mm, mm)), hu.shape[-2:]))
-        for hu, mm in ((coarse, 0.8), (fine, 0.4))
+        for hu, mm in ((coarse, 0.8 * WORKING_FACTOR), (fine, 0.4 * WORKING_FACTOR))
     ]
     native, resampled = functional.avg_pool2d(added[0], 4), functional.avg_pool2d(added[1], 8)
     assert (native - resampled).std() < 0.15 * native.std()  # a random network is far from smooth

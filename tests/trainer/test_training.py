@@ -141,7 +141,9 @@ def test_killed_run_resumes_and_ends_with_the_same_weights(dicomnode, exams, tmp
     model = tmp_path / "killed.safetensors"
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", "dicomnode", *map(str, arguments), model], stderr=log
+            [sys.executable, "-m", "dicomnode", *map(str, arguments), model],
+            stderr=log,
+            env=os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},  # a run repeats on as many
         )
     try:
         wait_until(lambda: "step 10:" in (tmp_path / "log").read_text(), timeout=120)
