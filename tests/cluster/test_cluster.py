@@ -73,6 +73,7 @@ def test_the_node_holds_work_while_the_cluster_is_away_and_uses_its_gpus(tmp_pat
         assert node.status()["problems"] == []
         assert (cluster.have_converted(), cluster.outside()) == ({"gpu": "1"}, [])
 
+        cluster.kill("gpu")  # or it would go on converting for a moment without its head
         cluster.kill("head")
         node.push(later)
         waits("the Ray cluster at")
