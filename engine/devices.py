@@ -35,10 +35,12 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
-    """The 16-bit type that a device converts faster in. float16 is the more exact, but few CPUs have it."""
-    if device.type == "cuda":
-        return torch.float16 if torch.cuda.get_device_capability(device) >= (7, 0) else None
-    return torch.bfloat16 if has_bfloat16(device) else None
+    """The 16-bit type that a device converts faster in.
+
+    Some CPUs have bfloat16, but its rounding is so coarse that a change moves pixels far away by 2 HU.
+    """
+    fast = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+    return torch.float16 if fast else None
 
 
 def single_core_workers(count: int) -> ThreadPoolExecutor:

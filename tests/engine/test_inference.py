@@ -104,19 +104,15 @@ def test_nothing_is_invented_in_a_uniform_object(engine, path, alpha):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize(("series", "conversion"), [("STANDARD", SHARPEN), ("LUNG", SOFTEN)])
-def test_half_precision_stays_within_half_a_hounsfield_unit(
-    ct, monkeypatch, device, half, series, conversion
-):
+def test_half_precision_stays_within_half_a_hounsfield_unit(ct, monkeypatch, device, series, conversion):
     hu = hounsfield(load(ct, f"train/ge-e0003/{series}")[0]).astype(np.float32)[None, 192:320, :192]
     results = []
-    for available in (None, half):
+    for available in (None, torch.float16):
         monkeypatch.setattr(program, "half_precision", lambda _, answer=available: answer)
         results.append(Engine(MODEL, device).convert(hu, hu < -1500, SPACING, conversion))
     error = np.sqrt(np.mean((results[0] - results[1]) ** 2))
-    assert error <= 0.5
-    assert error > 0 or half == torch.bfloat16  # which the probe may refuse
+    assert 0 < error <= 0.5
 
 
 def test_conversion_that_half_precision_would_spoil_stays_in_float32(monkeypatch):
